@@ -1,0 +1,66 @@
+//! Lifetimes and delays, all in milliseconds.
+
+use leveret_codec::Value;
+
+use super::reader::{Checked, non_negative};
+use crate::error::AmqpError;
+
+const TEN_YEARS_MS: u64 = 315_360_000_000;
+
+/// Reads a message's `expiration` property.
+#[inline]
+pub fn parse_expiration(text: &[u8]) -> Result<u64, AmqpError> {
+    whole_number(text)
+        .and_then(|number| lifetime(Value::I64(number)))
+        .map_err(|reason| {
+            let text = String::from_utf8_lossy(text);
+            AmqpError::precondition_failed(format!("invalid expiration '{text}': {reason}"))
+        })
+}
+
+/// Reads an `x-delay` header. `None` means no delay.
+pub fn parse_delay(value: Value) -> Option<u64> {
+    let delay_ms = match value {
+        Value::F32(number) => number.into(),
+        Value::F64(number) => number,
+        Value::String(_) => value.as_str()?.parse().ok()?,
+        _ => value.as_integer()? as f64,
+    };
+    // Rounding up keeps a message from being early.
+    (delay_ms > 0.0 && delay_ms <= TEN_YEARS_MS as f64).then(|| delay_ms.ceil() as u64)
+}
+
+pub fn lifetime(value: Value) -> Checked<u64> {
+    match non_negative(value)? {
+        lifetime_ms @ ..=TEN_YEARS_MS => Ok(lifetime_ms),
+        too_large => Err(format!("{{value_too_large,{too_large}}}")),
+    }
+}
+
+/// Reads a sign and digits, saturating on overflow.
+fn whole_number(text: &[u8]) -> Checked<i64> {
+    let (sign, unsigned) = match text {
+        [b'-', rest @ ..] => (-1, rest),
+        [b'+', rest @ ..] => (1, rest),
+        _ => (1, text),
+    };
+    let digit_count = unsigned
+        .iter()
+        .take_while(|byte| byte.is_ascii_digit())
+        .count();
+    match unsigned.split_at(digit_count) {
+        ([], _) => Err("no_integer".into()),
+        (digits, []) => {
+            let append = |number: i64, digit: &u8| {
+                number
+                    .saturating_mul(10)
+                    .saturating_add((digit - b'0').into())
+            };
+            Ok(sign * digits.iter().fold(0, append))
+        }
+        (_, rest) => Err(format!(
+            "{{leftover_string,\"{}\"}}",
+            String::from_utf8_lossy(rest)
+        )),
+    }
+}
