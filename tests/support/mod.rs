@@ -1,0 +1,22 @@
+//! Brokers to test, and clients to test them with. Both test binaries use this module.
+
+mod broker;
+mod client;
+mod deadline;
+mod inbox;
+mod message;
+mod process;
+mod wire;
+
+pub use anyhow::{Context, Result};
+pub use lapin::options::*;
+pub use lapin::types::AMQPValue;
+
+pub use broker::{Sizes, Stop, TestBroker, start_embedded};
+pub use client::{Client, DURABLE, dead_letters_to, error_code, unique_name};
+pub use deadline::{assert_waited, eventually, within_deadline};
+pub use inbox::Inbox;
+pub(crate) use message::table;
+pub use message::{Field, Message, Received, labels, numbers};
+pub use process::BrokerProcess;
+pub use wire::Wire;
