@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use leveret_codec::{
-    BasicPublish, ContentHeader, FrameKind, MAX_TABLE_DEPTH, Method, PROTOCOL_HEADER, encode_body,
-    frame_header,
+    BasicGet, BasicNack, FrameKind, MAX_TABLE_DEPTH, Method, PROTOCOL_HEADER, frame_header,
 };
 
 use crate::support::*;
@@ -22,26 +21,6 @@ async fn beside_a_bystander(
     assert_eq!(bystander.drain(&queue).await?, ["before", "after"]);
     Ok(())
 }
-
-/// The frames of a publish on channel 1, whose header may lie about the body.
-fn publish(queue: &str, properties: &[u8], body_size: u64, body: &[u8]) -> Vec<u8> {
-    let mut frames = Vec::new();
-    BasicPublish {
-        routing_key: queue.as_bytes(),
-        ..Default::default()
-    }
-    .encode(1, &mut frames);
-    ContentHeader {
-        class_id: 60,
-        body_size,
-        properties,
-    }
-    .encode(1, &mut frames);
-    encode_body(1, body, 131_072, &mut frames);
-    frames
-}
-
-const NO_PROPERTIES: &[u8] = &[0, 0];
 
 /// Properties whose headers are `depth` tables, each inside the last.
 fn nested_headers(depth: usize) -> Vec<u8> {
@@ -75,7 +54,7 @@ async fn garbage_in_place_of_a_frame_is_a_frame_error() -> Result<()> {
     beside_a_bystander(
         |_| (),
         async |broker, _| {
-            let mut wire = Wire::open(broker.addr, 0).await?;
+            let mut wire = Wire::open(broker.addr).await?;
             wire.write(b"this is no frame").await?;
             assert_eq!(wire.connection_close().await?.0, 501);
             Ok(())
@@ -89,7 +68,7 @@ async fn a_frame_that_claims_four_gigabytes_is_refused_from_its_header() -> Resu
     beside_a_bystander(
         |_| (),
         async |broker, _| {
-            let mut wire = Wire::open(broker.addr, 0).await?;
+            let mut wire = Wire::open(broker.addr).await?;
             wire.write(&frame_header(FrameKind::Method, 1, u32::MAX as usize - 16))
                 .await?;
             assert_eq!(wire.connection_close().await?.0, 501);
@@ -105,8 +84,8 @@ async fn a_message_that_claims_a_huge_body_closes_its_channel() -> Result<()> {
         |_| (),
         async |broker, queue| {
             for claimed in [1 << 40, u64::MAX] {
-                let mut wire = Wire::open(broker.addr, 0).await?;
-                wire.write(&publish(queue, NO_PROPERTIES, claimed, b""))
+                let mut wire = Wire::open(broker.addr).await?;
+                wire.write(&publish_frames(queue, NO_PROPERTIES, claimed, b""))
                     .await?;
                 let reply = wire.next_method().await?;
                 assert!(
@@ -125,8 +104,8 @@ async fn a_body_longer_than_its_header_says_closes_the_connection() -> Result<()
     beside_a_bystander(
         |_| (),
         async |broker, queue| {
-            let mut wire = Wire::open(broker.addr, 0).await?;
-            wire.write(&publish(queue, NO_PROPERTIES, 2, b"too long"))
+            let mut wire = Wire::open(broker.addr).await?;
+            wire.write(&publish_frames(queue, NO_PROPERTIES, 2, b"too long"))
                 .await?;
             let (code, text) = wire.connection_close().await?;
             assert!(matches!(code, 501 | 505), "{code} {text}");
@@ -142,8 +121,8 @@ async fn tables_nested_too_deeply_close_the_connection() -> Result<()> {
         |_| (),
         async |broker, queue| {
             for depth in [MAX_TABLE_DEPTH + 2, 15_000] {
-                let mut wire = Wire::open(broker.addr, 0).await?;
-                wire.write(&publish(queue, &nested_headers(depth), 0, b""))
+                let mut wire = Wire::open(broker.addr).await?;
+                wire.write(&publish_frames(queue, &nested_headers(depth), 0, b""))
                     .await?;
                 let (code, text) = wire.connection_close().await?;
                 assert!(
@@ -161,9 +140,14 @@ async fn tables_nested_too_deeply_close_the_connection() -> Result<()> {
 async fn tables_nested_within_the_limit_are_accepted() -> Result<()> {
     let (broker, client) = TestBroker::with_client().await?;
     let queue = client.queue(table! {}).await?;
-    let mut wire = Wire::open(broker.addr, 0).await?;
-    wire.write(&publish(&queue, &nested_headers(MAX_TABLE_DEPTH), 0, b""))
-        .await?;
+    let mut wire = Wire::open(broker.addr).await?;
+    wire.write(&publish_frames(
+        &queue,
+        &nested_headers(MAX_TABLE_DEPTH),
+        0,
+        b"",
+    ))
+    .await?;
     client.await_depth(&queue, 1).await
 }
 
@@ -172,9 +156,9 @@ async fn a_message_cut_short_by_a_hang_up_is_not_enqueued() -> Result<()> {
     beside_a_bystander(
         |_| (),
         async |broker, queue| {
-            Wire::open(broker.addr, 0)
+            Wire::open(broker.addr)
                 .await?
-                .write(&publish(queue, NO_PROPERTIES, 100, b"half"))
+                .write(&publish_frames(queue, NO_PROPERTIES, 100, b"half"))
                 .await
         },
     )
@@ -210,13 +194,13 @@ async fn frames_with_random_bytes_changed_never_make_the_broker_panic() -> Resul
     let (mut process, addr) = BrokerProcess::start(dir.path(), Sizes::Default).await?;
     let client = Client::connect(addr).await?;
     let queue = client.queue(table! {}).await?;
-    let mut valid = publish(&queue, &nested_headers(3), 4, b"body");
-    leveret_codec::BasicGet {
+    let mut valid = publish_frames(&queue, &nested_headers(3), 4, b"body");
+    BasicGet {
         queue: &queue,
         no_ack: false,
     }
     .encode(1, &mut valid);
-    leveret_codec::BasicNack {
+    BasicNack {
         delivery_tag: 1,
         multiple: true,
         requeue: true,
@@ -228,7 +212,7 @@ async fn frames_with_random_bytes_changed_never_make_the_broker_panic() -> Resul
         for _ in 0..rng.usize(1..4) {
             frames[rng.usize(..valid.len())] = rng.u8(..);
         }
-        let mut wire = Wire::open(addr, 0)
+        let mut wire = Wire::open(addr)
             .await
             .with_context(|| format!("before seed {seed}"))?;
         wire.write(&frames).await?;

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use leveret_codec::{Method, PROTOCOL_HEADER};
+use leveret_codec::{BasicGet, BasicQos, Method, PROTOCOL_HEADER};
 
 use crate::support::*;
 
@@ -67,20 +67,40 @@ async fn the_broker_offers_its_configured_tuning() -> Result<()> {
     Ok(())
 }
 
+/// lapin will not ask for less than 8192.
 #[tokio::test]
-async fn a_client_with_the_smallest_frame_max_exchanges_large_messages() -> Result<()> {
+async fn a_client_with_a_frame_max_of_4096_exchanges_large_messages() -> Result<()> {
     let (broker, client) = TestBroker::with_client().await?;
-    let url = format!("amqp://guest:guest@{}/%2f?frame_max=4096", broker.addr);
-    let narrow = Client::connect_to_url(&url).await?;
-    assert_eq!(narrow.connection.configuration().frame_max(), 4096);
     let queue = client.queue(table! {}).await?;
     client
         .publish(Message::to(&queue, "wide").padded(300_000))
         .await?;
+
+    let mut narrow = Wire::open_tuned(broker.addr, 4096, 0).await?;
+    let body = Message::to(&queue, "narrow").padded(20_000).body;
     narrow
-        .publish(Message::to(&queue, "narrow").padded(300_000))
+        .write(&publish_frames(
+            &queue,
+            NO_PROPERTIES,
+            body.len() as u64,
+            &body,
+        ))
         .await?;
-    assert_eq!(narrow.drain(&queue).await?, ["wide", "narrow"]);
+    client.await_depth(&queue, 2).await?;
+    narrow
+        .send(
+            1,
+            BasicGet {
+                queue: &queue,
+                no_ack: true,
+            },
+        )
+        .await?;
+    assert!(matches!(narrow.next_method().await?, Method::BasicGetOk(_)));
+    // This answer comes after the body, all of whose frames must fit.
+    narrow.send(1, BasicQos::default()).await?;
+    assert!(matches!(narrow.next_method().await?, Method::BasicQosOk(_)));
+    assert_eq!(client.drain(&queue).await?, ["narrow"]);
     Ok(())
 }
 
@@ -90,19 +110,22 @@ async fn a_silent_client_is_dropped_and_its_messages_are_requeued() -> Result<()
     let queue = client.queue(table! {}).await?;
     client.fill(&queue, ["held"]).await?;
     let began = Instant::now();
-    let mut silent = Wire::open(broker.addr, 1).await?;
+    let mut silent = Wire::open_tuned(broker.addr, 8192, 1).await?;
     silent
         .send(
             1,
-            leveret_codec::BasicGet {
+            BasicGet {
                 queue: &queue,
                 no_ack: false,
             },
         )
         .await?;
     assert!(matches!(silent.next_method().await?, Method::BasicGetOk(_)));
-    let heartbeats = silent.read_to_end().await?;
-    assert!(heartbeats.starts_with(&[8, 0, 0, 0, 0, 0, 0, 0xCE]));
+    let unread = silent.read_to_end().await?;
+    assert!(
+        unread.ends_with(&[8, 0, 0, 0, 0, 0, 0, 0xCE]),
+        "no heartbeat came"
+    );
     assert_waited(began, 1500);
     assert!(client.get(&queue).await?.redelivered);
     Ok(())

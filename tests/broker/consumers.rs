@@ -159,7 +159,7 @@ async fn a_consumer_that_stops_reading_does_not_hold_up_the_others() -> Result<(
     let exchange = client.exchange("fanout", table! {}).await?;
     let ignored = client.bound_queue(&exchange, "").await?;
     let served = client.bound_queue(&exchange, "").await?;
-    let mut stalled = Wire::open(broker.addr, 0).await?;
+    let mut stalled = Wire::open(broker.addr).await?;
     stalled
         .send(
             1,

@@ -44,7 +44,7 @@ async fn sigterm_closes_connections_with_320_stores_everything_and_exits_with_0(
     let client = Client::connect(addr).await?;
     let queue = client.queue(table! {}).await?;
     client.fill(&queue, ["m"]).await?;
-    let wire = Wire::open(addr, 0).await?;
+    let wire = Wire::open(addr).await?;
     tokio::try_join!(process.terminate(), expect_forced_close(wire))?;
 
     let (_process, addr) = BrokerProcess::start(dir.path(), Sizes::Default).await?;
@@ -58,7 +58,7 @@ async fn an_embedded_broker_serves_until_it_is_shut_down() -> Result<()> {
     let dir = TempDir::new()?;
     let broker = start_embedded(dir.path(), |_| ()).await?;
     assert_healthy(broker.http_addr()).await?;
-    let wire = Wire::open(broker.amqp_addr(), 0).await?;
+    let wire = Wire::open(broker.amqp_addr()).await?;
     tokio::try_join!(
         within_deadline("the shutdown", broker.shutdown()),
         expect_forced_close(wire)
@@ -70,7 +70,7 @@ async fn an_embedded_broker_serves_until_it_is_shut_down() -> Result<()> {
 async fn a_shutdown_does_not_wait_for_clients_that_never_answer() -> Result<()> {
     let (broker, _) = TestBroker::configured(|config| config.handshake_timeout *= 100).await?;
     let _unspoken = TcpStream::connect(broker.addr).await?;
-    let mut deaf = Wire::open(broker.addr, 0).await?;
+    let mut deaf = Wire::open(broker.addr).await?;
     broker.stop().await?;
     assert_eq!(deaf.connection_close().await?.0, 320);
     Ok(())

@@ -19,4 +19,4 @@ pub use inbox::Inbox;
 pub(crate) use message::table;
 pub use message::{Field, Message, Received, labels, numbers};
 pub use process::BrokerProcess;
-pub use wire::Wire;
+pub use wire::{NO_PROPERTIES, Wire, publish_frames};

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, bail, ensure};
 use leveret_codec::{
-    ChannelOpen, ConnectionOpen, ConnectionStartOk, ConnectionTuneOk, Frame, FrameKind, Method,
-    PROTOCOL_HEADER,
+    BasicPublish, ChannelOpen, ConnectionOpen, ConnectionStartOk, ConnectionTuneOk, ContentHeader,
+    FRAME_OVERHEAD, Frame, FrameKind, Method, PROTOCOL_HEADER, encode_body,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -15,8 +15,11 @@ use super::within_deadline;
 
 const FRAME_MAX: u32 = 131_072;
 
+pub const NO_PROPERTIES: &[u8] = &[0, 0];
+
 pub struct Wire {
     socket: TcpStream,
+    frame_max: u32,
     input: Vec<u8>,
     /// The payload that the last method borrows from.
     payload: Vec<u8>,
@@ -27,14 +30,20 @@ impl Wire {
     pub async fn connect(addr: SocketAddr) -> Result<Self> {
         Ok(Self {
             socket: TcpStream::connect(addr).await?,
+            frame_max: FRAME_MAX,
             input: Vec::new(),
             payload: Vec::new(),
         })
     }
 
-    /// A connection that has logged in and opened channel 1. A `heartbeat` of 0 is none.
-    pub async fn open(addr: SocketAddr, heartbeat: u16) -> Result<Self> {
+    /// A connection that has logged in and opened channel 1, without heartbeats.
+    pub async fn open(addr: SocketAddr) -> Result<Self> {
+        Self::open_tuned(addr, FRAME_MAX, 0).await
+    }
+
+    pub async fn open_tuned(addr: SocketAddr, frame_max: u32, heartbeat: u16) -> Result<Self> {
         let mut wire = Self::connect(addr).await?;
+        wire.frame_max = frame_max;
         wire.write(&PROTOCOL_HEADER).await?;
         wire.next_method().await?;
         let login = ConnectionStartOk {
@@ -47,7 +56,7 @@ impl Wire {
         wire.next_method().await?;
         let tuning = ConnectionTuneOk {
             channel_max: 16,
-            frame_max: FRAME_MAX,
+            frame_max,
             heartbeat,
         };
         wire.send(0, tuning).await?;
@@ -74,10 +83,11 @@ impl Wire {
         let _ = self.socket.shutdown().await;
     }
 
-    /// Skips frames of other kinds.
+    /// Skips frames of other kinds, and fails on any that is larger than agreed.
     pub async fn next_method(&mut self) -> Result<Method<'_>> {
         loop {
-            let Some(frame) = Frame::parse(&self.input, FRAME_MAX)? else {
+            let Some(frame) = Frame::parse(&self.input, self.frame_max - FRAME_OVERHEAD as u32)?
+            else {
                 ensure!(self.read_more().await?, "the broker hung up");
                 continue;
             };
@@ -116,4 +126,23 @@ impl Wire {
             read => Ok(read? > 0),
         }
     }
+}
+
+/// The frames of a publish on channel 1, split for the smallest `frame_max`. The header may lie
+/// about the body.
+pub fn publish_frames(queue: &str, properties: &[u8], body_size: u64, body: &[u8]) -> Vec<u8> {
+    let mut frames = Vec::new();
+    BasicPublish {
+        routing_key: queue.as_bytes(),
+        ..Default::default()
+    }
+    .encode(1, &mut frames);
+    ContentHeader {
+        class_id: 60,
+        body_size,
+        properties,
+    }
+    .encode(1, &mut frames);
+    encode_body(1, body, 4096, &mut frames);
+    frames
 }
