@@ -5,7 +5,7 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use leveret_codec::*;
 
-use crate::check::{BodyFormat, BodyReader, MessageId};
+use crate::check::{BodyFormat, MessageId};
 use crate::client::{Connection, Message};
 use crate::flow::base_properties;
 use crate::job::Job;
@@ -230,8 +230,7 @@ impl Messages {
 
     fn receive(&self, connection: &mut Connection, index: usize) -> Result<Message> {
         let message = connection.receive()?;
-        let arrival = BodyReader::default().feed(&self.format, &message.body)?;
-        let (id, expected) = (arrival.context("a body is cut short")?.id, Self::id(index));
+        let (id, expected) = (self.format.identify(&message.body)?, Self::id(index));
         ensure!(id == expected, "{id} arrived instead of {expected}");
         Ok(message)
     }

@@ -155,6 +155,8 @@ settings! {
         dead_letter,
         /// Measure the time from publish to delivery
         latency,
+        /// While draining, keep the first message of the first queue unacked to the end
+        pin,
         /// Leave the queues and the exchange on the broker
         keep,
     }
@@ -191,6 +193,10 @@ impl Settings {
         ensure!(
             !self.get || self.consumers.max(self.queues) <= self.consumer_connections,
             "--get needs a connection for each consumer; raise --consumer-connections"
+        );
+        ensure!(
+            !self.pin || self.step == Step::Drain,
+            "--pin needs --step drain"
         );
         if self.step != Step::Both {
             ensure!(

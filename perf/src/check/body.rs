@@ -7,7 +7,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 pub const MIN_BODY_SIZE: usize = 2 * WORD;
 const WORD: usize = 8;
@@ -121,6 +121,12 @@ impl BodyFormat {
             body[offset..].copy_from_slice(&marks.tail);
         }
         body
+    }
+
+    /// Checks a body that is in one piece.
+    pub fn identify(&self, body: &[u8]) -> Result<MessageId> {
+        let arrival = BodyReader::default().feed(self, body)?;
+        Ok(arrival.context("a body is cut short")?.id)
     }
 
     #[inline]

@@ -111,6 +111,11 @@ impl Connection {
     /// Waits for a delivery.
     pub fn receive(&mut self) -> Result<Message> {
         self.expect(BasicDeliver::ID)?;
+        self.receive_content()
+    }
+
+    /// Waits for the message that follows the method just read.
+    pub fn receive_content(&mut self) -> Result<Message> {
         let header = ContentHeader::parse(self.next_payload(FrameKind::Header)?)?;
         let size = header.body_size;
         let reply_to = Properties::parse(header.properties)?

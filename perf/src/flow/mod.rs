@@ -9,6 +9,7 @@ mod producer;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use leveret_codec::{BasicAck, BasicGet, BasicGetOk};
 use mio::{Events, Poll, Token};
 use rustix::event::{PollFd, PollFlags};
 
@@ -18,6 +19,7 @@ pub use self::envelope::base_properties;
 use self::link::Link;
 use self::producer::Producer;
 use crate::check::{BodyFormat, Checker};
+use crate::client::Connection;
 use crate::job::Job;
 use crate::layout::Layout;
 use crate::measure::{Meter, Pace, Report};
@@ -54,9 +56,18 @@ pub fn run(job: &Job) -> Result<Report> {
     let mut topology = Topology::declare(job, &mut control)?;
 
     let mut flow = Flow::connect(job, &topology)?;
+    if settings.pin {
+        flow.take_head(&mut control, &topology.queue(0))?;
+    }
     flow.pump()?;
     let copies = flow.shared.layout.copies() as u64;
     let report = flow.finish()?;
+    if settings.pin {
+        control.send(BasicAck {
+            delivery_tag: 1,
+            multiple: false,
+        });
+    }
 
     let expected = if settings.step == Step::Fill {
         settings.count * copies
@@ -136,6 +147,22 @@ impl<'a> Flow<'a> {
         };
         self.consumers.push(consumer);
         Ok(())
+    }
+
+    /// Fetches the first message of the first queue, and leaves it unacked.
+    fn take_head(&mut self, connection: &mut Connection, queue: &str) -> Result<()> {
+        connection.call(
+            BasicGet {
+                queue,
+                no_ack: false,
+            },
+            BasicGetOk::ID,
+        )?;
+        let id = self
+            .shared
+            .format
+            .identify(&connection.receive_content()?.body)?;
+        self.shared.checker.note_delivered(0, id)
     }
 
     /// Runs until everything published has been accepted and delivered.
