@@ -1,0 +1,173 @@
+"""The two brokers as processes on loopback, each with default settings and a fresh directory."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+HOST = "127.0.0.1"
+# Each broker also takes the ports this far above its own, for HTTP and for Erlang.
+PORT_OFFSETS = (0, 10_000, 20_000)
+START_TIMEOUT_S = 900
+STOP_TIMEOUT_S = 60
+
+
+class BenchError(Exception):
+    """A failure that needs no traceback."""
+
+
+class Broker(ABC):
+    name: str
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.data = directory / "data"
+        self.port = 0
+        self.process: subprocess.Popen[bytes] | None = None
+
+    @abstractmethod
+    def command(self) -> list[str]: ...
+
+    @abstractmethod
+    def pid(self) -> int:
+        """The process that does the work."""
+
+    @property
+    def url(self) -> str:
+        return f"amqp://guest:guest@{HOST}:{self.port}/%2f"
+
+    def start(self) -> float:
+        """Returns the seconds from launch to the answer to a client's protocol header."""
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self.port = self.port or free_port()
+        log = self.directory / "output.log"
+        began = time.monotonic()
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                self.command(),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        while not answers(self.port):
+            waited = time.monotonic() - began
+            if self.process.poll() is not None or waited > START_TIMEOUT_S:
+                tail = log.read_text(errors="replace")[-1000:]
+                raise BenchError(f"{self.name} did not start: {tail!r}")
+            # Precise to 1%, without taking the processor from a slow start.
+            time.sleep(max(0.001, waited / 100))
+        return time.monotonic() - began
+
+    def kill(self) -> None:
+        """Sends SIGKILL to the broker's process group, and keeps its directory."""
+        if self.process is None:
+            return
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        self.process = None
+        deadline = time.monotonic() + STOP_TIMEOUT_S
+        while not ports_are_free(self.port):
+            if time.monotonic() > deadline:
+                raise BenchError(
+                    f"port {self.port} is in use after {self.name} was killed"
+                )
+            time.sleep(0.05)
+
+    def discard(self) -> None:
+        self.kill()
+        self.port = 0
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def memory(self) -> int:
+        """Anonymous resident memory, in bytes."""
+        status = Path(f"/proc/{self.pid()}/status").read_text()
+        return int(status.partition("RssAnon:")[2].split()[0]) * 1024
+
+    def disk(self) -> int:
+        """The bytes allocated to the data directory."""
+        total = 0
+        for path in self.files():
+            with contextlib.suppress(FileNotFoundError):
+                total += path.stat().st_blocks * 512
+        return total
+
+    def evict_from_page_cache(self) -> None:
+        """Makes the next read of each data file go to the disk."""
+        os.sync()
+        for path in self.files():
+            with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def files(self) -> Iterator[Path]:
+        for folder, _, names in os.walk(self.data):
+            yield from (Path(folder, name) for name in names)
+
+
+class Leveret(Broker):
+    name = "Leveret"
+
+    def __init__(self, directory: Path, binary: Path) -> None:
+        super().__init__(directory)
+        self.binary = binary
+
+    def command(self) -> list[str]:
+        return [
+            str(self.binary),
+            "serve",
+            f"--data-dir={self.data}",
+            f"--amqp={HOST}:{self.port}",
+            f"--http={HOST}:{self.port + PORT_OFFSETS[1]}",
+        ]
+
+    def pid(self) -> int:
+        if self.process is None:
+            raise BenchError("Leveret is not running")
+        return self.process.pid
+
+
+class RabbitMQ(Broker):
+    name = "RabbitMQ"
+
+    def command(self) -> list[str]:
+        return [
+            str(ROOT / "compat/peers/rabbitmq"),
+            str(self.directory),
+            str(self.port),
+        ]
+
+    def pid(self) -> int:
+        return int((self.directory / "pid").read_text())
+
+
+def answers(port: int) -> bool:
+    try:
+        with socket.create_connection((HOST, port), START_TIMEOUT_S) as client:
+            client.sendall(b"AMQP\x00\x00\x09\x01")
+            return client.recv(1) == b"\x01"
+    except OSError:
+        return False
+
+
+def ports_are_free(port: int) -> bool:
+    try:
+        for offset in PORT_OFFSETS:
+            socket.create_server((HOST, port + offset)).close()
+    except OSError:
+        return False
+    return True
+
+
+def free_port() -> int:
+    for port in range(5800, 5900):
+        if ports_are_free(port):
+            return port
+    raise BenchError("no port from 5800 to 5899 is free")
