@@ -39,6 +39,10 @@ class Broker(ABC):
     def pid(self) -> int:
         """The process that does the work."""
 
+    @abstractmethod
+    def await_end_of_boot(self) -> None:
+        """Waits for whatever the broker still has to start once it takes connections."""
+
     @property
     def url(self) -> str:
         return f"amqp://guest:guest@{HOST}:{self.port}/%2f"
@@ -64,7 +68,9 @@ class Broker(ABC):
                 raise BenchError(f"{self.name} did not start: {tail!r}")
             # Precise to 1%, without taking the processor from a slow start.
             time.sleep(max(0.001, waited / 100))
-        return time.monotonic() - began
+        seconds = time.monotonic() - began
+        self.await_end_of_boot()
+        return seconds
 
     def kill(self) -> None:
         """Sends SIGKILL to the broker's process group, and keeps its directory."""
@@ -133,6 +139,9 @@ class Leveret(Broker):
             raise BenchError("Leveret is not running")
         return self.process.pid
 
+    def await_end_of_boot(self) -> None:
+        """It listens only once it is ready."""
+
 
 class RabbitMQ(Broker):
     name = "RabbitMQ"
@@ -146,6 +155,13 @@ class RabbitMQ(Broker):
 
     def pid(self) -> int:
         return int((self.directory / "pid").read_text())
+
+    def await_end_of_boot(self) -> None:
+        # Until then it is still busy, and takes any queue that is deleted for a crashed one.
+        command = [str(self.directory / "ctl"), "await_startup"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise BenchError(f"RabbitMQ did not finish starting: {done.stderr!r}")
 
 
 def answers(port: int) -> bool:
