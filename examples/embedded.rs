@@ -35,7 +35,7 @@ async fn main() -> Result<()> {
         )
         .await?;
     ensure!(confirm.await?.is_ack(), "the broker refused the note");
-    broker.shutdown().await;
+    broker.shutdown().await?;
 
     let (broker, _connection, channel) = start(data_dir.path()).await?;
     let note = channel
@@ -46,7 +46,7 @@ async fn main() -> Result<()> {
         "the note changed"
     );
     println!("the note is still there");
-    broker.shutdown().await;
+    broker.shutdown().await?;
     Ok(())
 }
 

@@ -26,7 +26,6 @@ pub enum DeathReason {
     Rejected,
     Expired,
     MaxLen,
-    DeliveryLimit,
 }
 
 impl DeathReason {
@@ -35,7 +34,7 @@ impl DeathReason {
             Self::Rejected => "rejected",
             Self::Expired => "expired",
             Self::MaxLen => "maxlen",
-            Self::DeliveryLimit => "delivery_limit",
+            
         }
     }
 }

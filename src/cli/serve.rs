@@ -68,8 +68,9 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     tokio::select! {
         _ = terminate.recv() => info!("stopping on SIGTERM"),
         _ = interrupt.recv() => info!("stopping on SIGINT"),
+        () = broker.failed() => {}
     }
-    broker.shutdown().await;
+    broker.shutdown().await?;
     info!("stopped");
     Ok(())
 }

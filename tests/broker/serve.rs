@@ -88,6 +88,6 @@ async fn an_address_in_use_is_reported_and_frees_the_directory() -> Result<()> {
         format!("{error:#}").contains(&first.addr.to_string()),
         "{error:#}"
     );
-    start_embedded(dir.path(), |_| ()).await?.shutdown().await;
+    start_embedded(dir.path(), |_| ()).await?.shutdown().await?;
     Ok(())
 }

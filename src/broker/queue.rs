@@ -1,0 +1,188 @@
+//! A live queue: its state machine behind a lock, and what every use of that lock entails.
+
+use std::cell::Cell;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
+use tokio::sync::Notify;
+
+use super::janitor::Janitor;
+use super::{Node, Vhost};
+use crate::arguments::{Overflow, QueueSettings};
+use crate::catalog::{Id, QueueDefinition};
+use crate::clock::Millis;
+use crate::queue::{Context, State};
+use crate::store::{Position, Record};
+
+thread_local! {
+    /// Keeps a record's buffers from one use to the next.
+    static RECORD: Cell<Record> = Cell::default();
+}
+
+pub struct Queue {
+    pub id: Id,
+    pub definition: QueueDefinition,
+    pub(super) max_priority: u8,
+    pub(super) may_refuse: bool,
+    pub(super) vhost: Weak<Vhost>,
+    pub(super) slot: Mutex<Slot>,
+    pub(super) wake_janitor: Notify,
+}
+
+pub(super) struct Slot {
+    pub state: State,
+    pub janitor: Janitor,
+    /// Whether it is on these rosters of the node.
+    pub unsaved: bool,
+    pub resident: bool,
+}
+
+impl Queue {
+    pub(super) fn new(
+        id: Id,
+        definition: QueueDefinition,
+        settings: QueueSettings,
+        vhost: &Arc<Vhost>,
+        now: Millis,
+    ) -> Arc<Self> {
+        let (max_priority, may_refuse) = (
+            settings.max_priority,
+            settings.overflow != Overflow::DropHead,
+        );
+        let state = State::new(id, definition.durable, settings, now);
+        Arc::new(Self {
+            id,
+            definition,
+            max_priority,
+            may_refuse,
+            vhost: Arc::downgrade(vhost),
+            slot: Mutex::new(Slot {
+                state,
+                janitor: Janitor::Absent,
+                unsaved: false,
+                resident: false,
+            }),
+            wake_janitor: Notify::new(),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.definition.name
+    }
+}
+
+impl PartialEq for Queue {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for Queue {}
+
+impl Hash for Queue {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}
+
+/// Queues that are locked together, so that their changes form one record.
+pub(super) struct Locked<'a>(SmallVec<[(&'a Arc<Queue>, MutexGuard<'a, Slot>); 4]>);
+
+impl Locked<'_> {
+    /// Nothing if the queue has been deleted.
+    pub fn state(&mut self, queue: &Queue) -> Option<&mut State> {
+        let index = self
+            .0
+            .binary_search_by_key(&queue.id, |(queue, _)| queue.id)
+            .expect("the queue is locked");
+        Some(&mut self.0[index].1.state).filter(|state| !state.is_deleted())
+    }
+}
+
+impl Node {
+    /// Works on a queue unless it has been deleted. The position is that of the record written, if any.
+    pub fn with_queue<T>(
+        self: &Arc<Self>,
+        queue: &Arc<Queue>,
+        now: Millis,
+        work: impl FnOnce(&mut State, &mut Context) -> T,
+    ) -> (Option<T>, Position) {
+        self.with_queues([queue], now, |locked, context| {
+            locked.state(queue).map(|state| work(state, context))
+        })
+    }
+
+    /// After `work`, each queue delivers, expires and trims what it can, and the changes of all are
+    /// journalled before any lock is released. The journal thus has each queue's changes in order.
+    pub(super) fn with_queues<'a, T>(
+        self: &Arc<Self>,
+        queues: impl IntoIterator<Item = &'a Arc<Queue>>,
+        now: Millis,
+        work: impl FnOnce(&mut Locked<'a>, &mut Context) -> T,
+    ) -> (T, Position) {
+        let mut queues: SmallVec<[_; 16]> = queues.into_iter().collect();
+        queues.sort_unstable_by_key(|queue| queue.id);
+        queues.dedup_by_key(|queue| queue.id);
+        let mut locked = Locked(
+            queues
+                .into_iter()
+                .map(|queue| (queue, self.lock_to_change(queue)))
+                .collect(),
+        );
+
+        let mut record = RECORD.take();
+        let mut context = Context {
+            now,
+            record: &mut record,
+            memory: &self.store.memory,
+        };
+        let result = work(&mut locked, &mut context);
+        for (queue, slot) in &mut locked.0 {
+            let chores_at = slot.state.advance(&mut context);
+            self.call_janitor(queue, slot, chores_at);
+            self.note_resident(queue, slot);
+        }
+        let mut position = Position::default();
+        if !record.is_empty() {
+            position = self.store.journal.append(&mut record);
+            locked
+                .0
+                .iter_mut()
+                .for_each(|(_, slot)| slot.state.journalled_at(position));
+        }
+        drop(locked);
+        RECORD.set(record);
+        (result, position)
+    }
+
+    /// The queue joins the next checkpoint before it changes. Otherwise that checkpoint could free
+    /// a segment which the queue has just let go of, but which its rows still name.
+    pub(super) fn lock_to_change<'a>(&self, queue: &'a Arc<Queue>) -> MutexGuard<'a, Slot> {
+        let mut slot = queue.slot.lock();
+        if queue.definition.durable && !slot.unsaved && !slot.state.is_deleted() {
+            slot.unsaved = true;
+            self.unsaved.add(queue);
+        }
+        slot
+    }
+
+    pub(super) fn note_resident(&self, queue: &Arc<Queue>, slot: &mut Slot) {
+        if !slot.resident && !slot.state.backlog.is_empty() {
+            slot.resident = true;
+            self.resident.add(queue);
+        }
+    }
+
+    /// Empties a queue for good, and cancels its consumers.
+    pub(super) fn retire(&self, queue: &Queue, state: &mut State) {
+        state.delete();
+        self.resident.remove(queue);
+        self.paged.remove(queue);
+        if !state.has_rows() {
+            self.unsaved.remove(queue);
+        }
+        queue.wake_janitor.notify_one();
+    }
+}

@@ -1,0 +1,110 @@
+//! Rebuilds the broker from its data directory: the last checkpoint, then the journal.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tokio::runtime::Handle;
+
+use super::{Node, Queue, Vhost, Workers};
+use crate::catalog::{Change, Definition, Id};
+use crate::config::Config;
+use crate::store::{self, Recovered, RowChanges, RowKind, Store, StoreError};
+
+const DEFAULT_VHOST: &str = "/";
+
+impl Node {
+    /// This blocks on the disk.
+    pub fn open(config: Config, runtime: Handle) -> store::Result<(Arc<Self>, Workers)> {
+        let (store, mut recovered) = Store::open(
+            &config.data_dir,
+            config.journal_file_size,
+            config.message_memory,
+        )?;
+        let node = Self::new(config, store, runtime);
+        let mut workers = Workers::new(&node)?;
+        let queues = node.restore_rows(&mut recovered)?;
+        node.replay(&recovered, &queues)?;
+        node.store.mark_running(&recovered)?;
+
+        let journal_end = node.store.journal.synced();
+        for queue in queues.values() {
+            queue
+                .slot
+                .lock()
+                .state
+                .finish_recovery(recovered.stopped_cleanly, journal_end);
+        }
+        node.vhost_or_new(DEFAULT_VHOST)
+            .declare_standard_exchanges(&node);
+        // Only now may deadlines act, as a dead letter can go to any queue.
+        for queue in queues.values() {
+            node.with_queue(queue, node.clock.now(), |state, context| {
+                state.renew_lease(context.now)
+            });
+        }
+        workers.start_upkeep()?;
+        Ok((node, workers))
+    }
+
+    fn vhost_or_new(&self, name: &str) -> Arc<Vhost> {
+        self.vhost(name).unwrap_or_else(|| {
+            self.vhosts
+                .entry(name.into())
+                .insert(Vhost::new(name))
+                .clone()
+        })
+    }
+
+    fn restore_rows(
+        self: &Arc<Self>,
+        recovered: &mut Recovered,
+    ) -> store::Result<HashMap<Id, Arc<Queue>>> {
+        let (mut queues, mut orphans) = (HashMap::default(), RowChanges::new());
+        for (key, row) in std::mem::take(&mut recovered.rows) {
+            self.note_id_in_use(key.id);
+            if key.kind == RowKind::Definition {
+                let (vhost, definition): (&str, Definition) = store::decode(&mut &row[..])?;
+                let vhost = self.vhost_or_new(vhost);
+                let mut definitions = vhost.definitions.lock();
+                let created =
+                    vhost.apply(self, &mut definitions, Change::Create(key.id, definition));
+                created.map_err(|error| StoreError::Undecodable(error.to_string()))?;
+                let queue = definitions
+                    .catalog
+                    .handle(key.id)
+                    .and_then(|handle| handle.queue());
+                queues.extend(queue.map(|queue| (key.id, queue.clone())));
+            } else if let Some(queue) = queues.get(&key.id) {
+                queue
+                    .slot
+                    .lock()
+                    .state
+                    .restore_row(key, &row, &self.store.segments)?;
+                self.paged.add(queue);
+            } else {
+                orphans.insert(key, None);
+            }
+        }
+        if !orphans.is_empty() {
+            self.store.write_rows(orphans);
+        }
+        Ok(queues)
+    }
+
+    fn replay(&self, recovered: &Recovered, queues: &HashMap<Id, Arc<Queue>>) -> store::Result<()> {
+        recovered.replay(|position, id, change, payload| {
+            self.note_id_in_use(id);
+            if let Some(queue) = queues.get(&id) {
+                let mut slot = self.lock_to_change(queue);
+                slot.state
+                    .replay(position, change, payload, &self.store.memory)?;
+                self.note_resident(queue, &mut slot);
+            }
+            if self.store.memory.is_tight() {
+                self.spill()
+            } else {
+                Ok(())
+            }
+        })
+    }
+}

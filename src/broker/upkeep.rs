@@ -1,0 +1,169 @@
+//! The rounds of background work that block on the disk: spills, checkpoints and compaction.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Node, Queue};
+use crate::queue::{Context, Rewrite};
+use crate::store::{Record, Result, SegmentId};
+
+/// Pages are written in batches of about this size.
+const WRITE_BYTES: usize = 1024 * 1024;
+
+impl Node {
+    /// Frees memory, starting with the queues that hold most.
+    pub(super) fn spill(&self) -> Result<()> {
+        let memory = &self.store.memory;
+        let mut holders = Vec::new();
+        for queue in self.resident.members() {
+            let mut slot = queue.slot.lock();
+            let (unwritten, cached) = (
+                slot.state.backlog.unwritten_bytes(),
+                slot.state.backlog.cached_bytes(),
+            );
+            if unwritten + cached == 0 {
+                slot.resident = false;
+                self.resident.remove(&queue);
+            }
+            holders.extend(
+                [(unwritten, false), (cached, true)]
+                    .map(|(bytes, is_cache)| (bytes, is_cache, queue.clone())),
+            );
+        }
+        holders.retain(|(bytes, ..)| *bytes > 0);
+        holders.sort_unstable_by_key(|(bytes, ..)| Reverse(*bytes));
+
+        let (mut writer, mut joins) = (self.store.segments.writer(), Vec::new());
+        for (_, is_cache, queue) in holders.iter().take_while(|_| !memory.is_ample()) {
+            let mut slot = self.lock_to_change(queue);
+            if *is_cache {
+                slot.state.backlog.drop_caches();
+            } else if !slot.state.is_deleted() {
+                slot.state.backlog.spill(&mut writer);
+                self.paged.add(queue);
+                joins.extend(
+                    slot.state
+                        .backlog
+                        .plan_joins()
+                        .map(|join| (queue.clone(), join)),
+                );
+            }
+        }
+        writer.write()?;
+        self.rewrite(joins)
+    }
+
+    /// The last checkpoint also records what each queue has delivered.
+    pub(super) fn checkpoint(&self, is_last: bool) -> Result<()> {
+        let mut joins = Vec::new();
+        self.store.checkpoint(is_last, |rows| {
+            let mut queues = self.unsaved.take();
+            if is_last {
+                queues.extend(
+                    self.paged
+                        .take()
+                        .into_iter()
+                        .filter(|(_, queue)| queue.definition.durable),
+                );
+            }
+            let context = Context {
+                now: self.clock.now(),
+                record: &mut Record::default(),
+                memory: &self.store.memory,
+            };
+            let mut writer = self.store.segments.writer();
+            for queue in queues.into_values() {
+                let mut slot = queue.slot.lock();
+                slot.unsaved = false;
+                slot.state.checkpoint(is_last, &mut writer, rows, &context);
+                if !slot.state.backlog.is_empty() {
+                    self.paged.add(&queue);
+                    joins.extend(
+                        slot.state
+                            .backlog
+                            .plan_joins()
+                            .map(|join| (queue.clone(), join)),
+                    );
+                }
+                drop(slot);
+                if writer.queued_bytes() >= WRITE_BYTES {
+                    writer.write()?;
+                    writer = self.store.segments.writer();
+                }
+            }
+            writer.write()
+        })?;
+        if is_last { Ok(()) } else { self.rewrite(joins) }
+    }
+
+    /// Deletes unused segments, and copies the live messages out of those that were mostly waste
+    /// both now and in the round before, which returned `suspects`.
+    pub(super) fn compact(&self, suspects: &HashSet<SegmentId>) -> Result<HashSet<SegmentId>> {
+        let segments = &self.store.segments;
+        segments.delete_unused()?;
+        let (sizes, queues) = (segments.sizes(), self.paged.members());
+        let mut live = HashMap::<SegmentId, u64>::default();
+        for queue in &queues {
+            let slot = queue.slot.lock();
+            let mut pages = slot.state.backlog.disk_use().peekable();
+            if pages.peek().is_none() {
+                self.paged.remove(queue);
+            }
+            pages.for_each(|(segment, bytes)| *live.entry(segment).or_default() += bytes as u64);
+        }
+        let least_waste = self.config.journal_file_size / 32;
+        let is_mostly_waste = |(id, size): &(SegmentId, u64)| {
+            live.get(id)
+                .is_some_and(|live| *size >= 2 * live + least_waste)
+        };
+        let wasteful: HashSet<SegmentId> = sizes
+            .into_iter()
+            .filter(is_mostly_waste)
+            .map(|(id, _)| id)
+            .collect();
+        let is_victim = |id: SegmentId| wasteful.contains(&id) && suspects.contains(&id);
+
+        segments.seal(is_victim);
+        let mut rewrites = Vec::new();
+        for queue in queues {
+            if !wasteful.is_disjoint(suspects) {
+                let plans = queue.slot.lock().state.backlog.plan_compaction(is_victim);
+                rewrites.extend(plans.into_iter().map(|plan| (queue.clone(), plan)));
+            }
+            let next_merge = || queue.slot.lock().state.backlog.plan_merge(is_victim);
+            while let Some(merge) = next_merge().filter(|_| !self.halted.is_cancelled()) {
+                let places = merge.write(segments)?;
+                self.lock_to_change(&queue)
+                    .state
+                    .backlog
+                    .finish_merge(&merge, places);
+            }
+        }
+        self.rewrite(rewrites)?;
+        Ok(wasteful)
+    }
+
+    fn rewrite(&self, rewrites: Vec<(Arc<Queue>, Rewrite)>) -> Result<()> {
+        let mut rewrites = rewrites.into_iter().peekable();
+        while rewrites.peek().is_some() && !self.halted.is_cancelled() {
+            let (mut pages, mut bytes) = (Vec::new(), 0);
+            while let Some((queue, rewrite)) = rewrites.next_if(|_| bytes < WRITE_BYTES) {
+                let page = rewrite.read(&self.store.segments)?;
+                bytes += page.len();
+                pages.push((queue, rewrite, page));
+            }
+            let mut writer = self.store.segments.writer();
+            for (queue, rewrite, page) in pages {
+                self.lock_to_change(&queue).state.backlog.finish_rewrite(
+                    &rewrite,
+                    page,
+                    &mut writer,
+                );
+            }
+            writer.write()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! The threads that write to the disk, and the order in which they stop.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use foldhash::HashSet;
+
+use super::Node;
+use crate::store::{Result, Signal};
+
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a stop waits for rejected and expired messages to reach their dead-letter exchanges.
+/// Those that do not are ready again after the restart.
+const DEAD_LETTER_GRACE: Duration = Duration::from_secs(2);
+
+/// Dropping this stops the threads and releases the data directory, without a last checkpoint.
+pub struct Workers {
+    node: Arc<Node>,
+    journal: Option<JoinHandle<()>>,
+    upkeep: Vec<JoinHandle<()>>,
+    wake_compaction: Arc<Signal>,
+}
+
+impl Workers {
+    pub(super) fn new(node: &Arc<Node>) -> Result<Self> {
+        let journal = Some(spawn(node, "journal", |node| node.store.journal.run())?);
+        Ok(Self {
+            node: node.clone(),
+            journal,
+            upkeep: Vec::new(),
+            wake_compaction: Arc::default(),
+        })
+    }
+
+    pub(super) fn start_upkeep(&mut self) -> Result<()> {
+        self.repeat("spill", |node| {
+            node.store.memory.pressure.wait(UPKEEP_INTERVAL);
+            while node.store.memory.is_tight() && !node.halted.is_cancelled() {
+                node.spill()?;
+            }
+            Ok(())
+        })?;
+        self.repeat("checkpoint", |node| {
+            let journal = &node.store.journal;
+            if journal.needs_checkpoint() || node.store.segments.any_unused() {
+                node.checkpoint(false)?;
+            }
+            journal.prepare_spare()?;
+            journal.upkeep.wait(UPKEEP_INTERVAL);
+            Ok(())
+        })?;
+        let (wake, mut suspects) = (self.wake_compaction.clone(), HashSet::default());
+        self.repeat("compact", move |node| {
+            suspects = node.compact(&suspects)?;
+            wake.wait(UPKEEP_INTERVAL);
+            Ok(())
+        })
+    }
+
+    fn repeat(
+        &mut self,
+        name: &str,
+        mut round: impl FnMut(&Node) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.upkeep.push(spawn(&self.node, name, move |node| {
+            while !node.halted.is_cancelled() {
+                round(node)?;
+            }
+            Ok(())
+        })?);
+        Ok(())
+    }
+
+    /// Stores everything and releases the data directory. The connections must have ended.
+    pub async fn stop(mut self) {
+        let node = self.node.clone();
+        let has_dying = || {
+            node.unsaved
+                .members()
+                .iter()
+                .any(|queue| queue.slot.lock().state.backlog.has_dying())
+        };
+        let moved = async {
+            while node.failure().is_none() && has_dying() {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let _ = tokio::time::timeout(DEAD_LETTER_GRACE, moved).await;
+        node.halted.cancel();
+        node.janitors.close();
+        node.janitors.wait().await;
+        let finish = move || {
+            self.stop_upkeep();
+            let node = &self.node;
+            if node.failure().is_none()
+                && let Err(error) = node
+                    .checkpoint(true)
+                    .and_then(|()| node.store.segments.delete_unused())
+            {
+                node.fail(&error);
+            }
+        };
+        let _ = tokio::task::spawn_blocking(finish).await;
+    }
+
+    fn stop_upkeep(&mut self) {
+        self.node.halted.cancel();
+        for signal in [
+            &self.node.store.memory.pressure,
+            &self.node.store.journal.upkeep,
+            &self.wake_compaction,
+        ] {
+            signal.raise();
+        }
+        self.upkeep.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.stop_upkeep();
+        self.node.store.journal.close();
+        self.journal.take().map(JoinHandle::join);
+        self.node.store.close();
+        self.node.vhosts.iter().for_each(|vhost| vhost.dismantle());
+    }
+}
+
+fn spawn(
+    node: &Arc<Node>,
+    name: &str,
+    work: impl FnOnce(&Node) -> Result<()> + Send + 'static,
+) -> Result<JoinHandle<()>> {
+    let node = node.clone();
+    let run = move || work(&node).unwrap_or_else(|error| node.fail(&error));
+    Ok(std::thread::Builder::new().name(name.into()).spawn(run)?)
+}

@@ -1,0 +1,220 @@
+//! Moves bytes between one socket and its connection's state machine.
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use smallvec::SmallVec;
+use tokio::io::AsyncWrite;
+use tokio::net::TcpStream;
+use tokio_util::io::poll_read_buf;
+use tracing::{debug, warn};
+
+use super::buffers::{self, BUFFER_BYTES, INPUT, OUTPUT};
+use super::watchdog::{Verdict, Watchdog};
+use crate::broker::Node;
+use crate::protocol::{Connection, Stage};
+use crate::queue::Outlet;
+use crate::store::Position;
+
+/// After moving this much the task yields, so that the consumers it has fed can run.
+const TURN_BYTES: usize = 64 * 1024;
+const MAX_SLICES: usize = 512;
+
+pub struct Driver {
+    node: Arc<Node>,
+    socket: TcpStream,
+    connection: Connection,
+    outlet: Arc<Outlet>,
+    watchdog: Watchdog,
+    input: Vec<u8>,
+    input_ended: bool,
+    /// How much of the connection's output has been written.
+    written: usize,
+    is_shut_down: bool,
+    /// The positions for which the journal has been asked to wake this task, and to sync.
+    requested: (Position, Position),
+    room: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+}
+
+impl Future for Driver {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<()> {
+        buffers::borrow(&INPUT, &mut self.input);
+        buffers::borrow(&OUTPUT, &mut self.connection.output().inline);
+        let result = self.run(context);
+        buffers::give_back(&INPUT, &mut self.input);
+        buffers::give_back(&OUTPUT, &mut self.connection.output().inline);
+        result.map(|result| result.unwrap_or_else(|error| debug!("the socket failed: {error}")))
+    }
+}
+
+impl Driver {
+    pub fn new(
+        node: &Arc<Node>,
+        socket: TcpStream,
+        peer: SocketAddr,
+        outlet: &Arc<Outlet>,
+    ) -> Self {
+        Self {
+            node: node.clone(),
+            socket,
+            connection: Connection::new(node.clone(), peer, outlet.clone()),
+            outlet: outlet.clone(),
+            watchdog: Watchdog::new(node.config.handshake_timeout),
+            input: Vec::new(),
+            input_ended: false,
+            written: 0,
+            is_shut_down: false,
+            requested: Default::default(),
+            room: None,
+        }
+    }
+
+    fn run(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
+        let mut moved = 0;
+        while moved < TURN_BYTES {
+            let stage = self.connection.stage();
+            let read = self.read(context);
+            self.connection.advance(self.node.clock.now());
+            self.request_sync(context);
+            let written = self.write(context)?;
+            if self.connection.stage() == Stage::Finished && self.connection.output().is_empty() {
+                // Closing with input unread would reset the connection, and could cost the peer our last frame.
+                if self.input_ended {
+                    return Poll::Ready(Ok(()));
+                }
+                if !self.is_shut_down {
+                    self.is_shut_down = Pin::new(&mut self.socket)
+                        .poll_shutdown(context)?
+                        .is_ready();
+                }
+            }
+            moved += read.unwrap_or(0) + written;
+            if read.is_some_and(|read| read > 0)
+                || written > 0
+                || stage != self.connection.stage()
+                || (read.is_none() && self.may_read(context))
+            {
+                continue;
+            }
+            match self.watchdog.poll(stage, context) {
+                Verdict::Fine
+                    if self
+                        .outlet
+                        .park(context.waker(), self.connection.knows_of_stop()) =>
+                {
+                    return Poll::Pending;
+                }
+                Verdict::Fine => moved += 1024,
+                Verdict::SendHeartbeat => self.connection.send_heartbeat(),
+                Verdict::GiveUp(reason) => {
+                    warn!("dropping the connection: {reason}");
+                    return Poll::Ready(Ok(()));
+                }
+            }
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn may_read(&mut self, context: &mut Context) -> bool {
+        if self.input_ended {
+            return false;
+        }
+        let may_read = self.connection.wants_input() && self.has_room(context);
+        if !may_read && !self.connection.is_backed_up() {
+            // Its heartbeats cannot be heard while the broker keeps it waiting.
+            self.watchdog.peer_is_alive();
+        }
+        may_read
+    }
+
+    fn has_room(&mut self, context: &mut Context) -> bool {
+        while self.connection.must_wait_for_room() {
+            let node = &self.node;
+            let room = self.room.get_or_insert_with(|| {
+                let node = node.clone();
+                Box::pin(async move { node.store.room().await })
+            });
+            if room.as_mut().poll(context).is_pending() {
+                return false;
+            }
+            self.room = None;
+        }
+        self.room = None;
+        true
+    }
+
+    /// Tells how much it read, or nothing if it did not try.
+    fn read(&mut self, context: &mut Context) -> Option<usize> {
+        if !self.may_read(context) {
+            return None;
+        }
+        self.input.reserve(BUFFER_BYTES / 4);
+        match poll_read_buf(Pin::new(&mut self.socket), context, &mut self.input) {
+            Poll::Pending => Some(0),
+            Poll::Ready(Ok(0) | Err(_)) => {
+                self.input_ended = true;
+                self.connection.input_ended();
+                Some(0)
+            }
+            Poll::Ready(Ok(read)) => {
+                self.watchdog.peer_is_alive();
+                let used = self.connection.receive(&self.input, self.node.clock.now());
+                self.input.drain(..used);
+                Some(read)
+            }
+        }
+    }
+
+    fn request_sync(&mut self, context: &Context) {
+        let Some((first, last)) = self
+            .connection
+            .awaited()
+            .map(|positions| positions.into_inner())
+        else {
+            return;
+        };
+        let journal = &self.node.store.journal;
+        let (waking_at, wanted) = self.requested;
+        if first < waking_at || waking_at <= journal.synced() {
+            journal.wake_when_synced(first, last, context.waker());
+            self.requested = (first, last);
+        } else if last > wanted {
+            journal.request_sync(last);
+            self.requested.1 = last;
+        }
+    }
+
+    /// Writes what it can without waiting, and tells how much that was.
+    fn write(&mut self, context: &mut Context) -> io::Result<usize> {
+        let (output, before) = (self.connection.output(), self.written);
+        while self.written < output.len() {
+            let slices: SmallVec<[IoSlice; 4]> =
+                output.slices_after(self.written).take(MAX_SLICES).collect();
+            let socket = Pin::new(&mut self.socket);
+            let written = match &slices[..] {
+                [only] => socket.poll_write(context, only)?,
+                several => socket.poll_write_vectored(context, several)?,
+            };
+            let Poll::Ready(written) = written else { break };
+            self.written += written;
+        }
+        let (progress, is_complete) = (self.written - before, self.written == output.len());
+        if progress > 0 {
+            self.watchdog.has_written = true;
+            if self.connection.is_backed_up() {
+                self.watchdog.peer_is_alive();
+            }
+            if is_complete {
+                self.written = 0;
+                self.connection.output_written();
+            }
+        }
+        Ok(progress)
+    }
+}

@@ -1,0 +1,123 @@
+//! What the channels of one connection share.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use leveret_codec::{
+    BasicPublish, ContentHeader, FRAME_END, FRAME_OVERHEAD, FrameKind, frame_header,
+};
+
+use crate::broker::{Batch, Node, Queue, RouteFinder, Vhost};
+use crate::catalog::Id;
+use crate::clock::Millis;
+use crate::error::AmqpError;
+use crate::gather::Gather;
+use crate::queue::{Context, Message, Outlet, State};
+use crate::store::Position;
+
+/// Past this many bytes of unwritten answers, the client must read before it is heard again.
+const BACKED_UP_BYTES: usize = 1024 * 1024;
+
+/// What the handshake settled.
+pub struct Session {
+    pub vhost: Arc<Vhost>,
+    pub user: Box<str>,
+    pub frame_max: u32,
+    pub channel_max: u16,
+    pub heartbeat_secs: u16,
+    pub wants_cancel_notice: bool,
+}
+
+pub struct Link {
+    pub node: Arc<Node>,
+    pub id: Id,
+    pub session: Session,
+    pub outlet: Arc<Outlet>,
+    pub now: Millis,
+    /// Publishes and settlements that have been read but not yet applied.
+    pub batch: Batch,
+    pub finder: RouteFinder,
+    /// The last record that this connection caused. A `close-ok` waits for it.
+    pub position: Position,
+    /// The channels that wait for something, or owe confirms.
+    pub waiting: Vec<u16>,
+    /// It has published since the store last had room, so it must wait if the store is congested.
+    pub has_published: bool,
+    /// It has declared an exclusive queue at some time.
+    pub owns_queues: bool,
+}
+
+#[derive(Default)]
+pub struct Output {
+    pub bytes: Gather,
+    /// The part that is deliveries, which the outlet's window bounds.
+    pub delivery_bytes: usize,
+}
+
+impl Link {
+    pub fn new(node: &Arc<Node>, session: Session, outlet: &Arc<Outlet>, now: Millis) -> Self {
+        Self {
+            node: node.clone(),
+            id: node.new_id(),
+            session,
+            outlet: outlet.clone(),
+            now,
+            batch: Batch::default(),
+            finder: RouteFinder::default(),
+            position: Position::default(),
+            waiting: Vec::new(),
+            has_published: false,
+            owns_queues: false,
+        }
+    }
+
+    /// Works on a queue, which must still exist.
+    pub fn with_queue<T>(
+        &mut self,
+        queue: &Arc<Queue>,
+        work: impl FnOnce(&mut State, &mut Context) -> T,
+    ) -> Result<T, AmqpError> {
+        let (result, position) = self.node.with_queue(queue, self.now, work);
+        self.position = self.position.max(position);
+        result.ok_or_else(|| self.session.vhost.queue_named(queue.name()).not_found())
+    }
+}
+
+impl Output {
+    pub fn frames(&mut self) -> &mut Vec<u8> {
+        &mut self.bytes.inline
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.bytes.len() > self.delivery_bytes + BACKED_UP_BYTES
+    }
+
+    /// Appends a message's header and body. A large body is shared with its `owner`, if it has one.
+    #[inline]
+    pub fn content(
+        &mut self,
+        channel: u16,
+        frame_max: u32,
+        message: &Message,
+        owner: Option<&Bytes>,
+    ) {
+        let Message {
+            properties, body, ..
+        } = *message;
+        ContentHeader {
+            class_id: BasicPublish::ID.class,
+            body_size: body.len() as u64,
+            properties,
+        }
+        .encode(channel, self.frames());
+        for piece in body.chunks(frame_max as usize - FRAME_OVERHEAD) {
+            self.frames()
+                .extend_from_slice(&frame_header(FrameKind::Body, channel, piece.len()));
+            match owner {
+                Some(owner) => self.bytes.push(owner, piece),
+                None => self.frames().extend_from_slice(piece),
+            }
+            self.frames().push(FRAME_END);
+        }
+    }
+}

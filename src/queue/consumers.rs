@@ -1,0 +1,217 @@
+//! A queue's consumers, and whose turn it is.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::backlog::{Backlog, Context};
+use super::outlet::{EventKind, Offer, Outlet};
+
+/// Unique in the broker, and never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ConsumerId(pub u64);
+
+pub struct Consumer {
+    pub id: ConsumerId,
+    pub outlet: Arc<Outlet>,
+    pub channel: u16,
+    pub no_ack: bool,
+    pub exclusive: bool,
+    /// 0 is no limit.
+    pub prefetch: u16,
+    pub priority: i64,
+}
+
+struct Entry {
+    consumer: Consumer,
+    unacked: u64,
+    status: Status,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Status {
+    InTurn,
+    /// At its prefetch count.
+    Full,
+    /// Its connection has no room.
+    Stalled,
+    /// Another is the single active consumer.
+    Standby,
+    /// About to be removed.
+    Halted,
+}
+
+impl Entry {
+    fn credit(&self) -> u32 {
+        match self.consumer.prefetch {
+            prefetch if prefetch == 0 || self.consumer.no_ack => u32::MAX,
+            prefetch => u64::from(prefetch).saturating_sub(self.unacked) as u32,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Consumers {
+    entries: HashMap<ConsumerId, Entry>,
+    /// Those that can take a message, in rotation, by falling priority.
+    turns: Vec<(i64, VecDeque<ConsumerId>)>,
+    /// Set only where there is a single active consumer.
+    active: Option<ConsumerId>,
+    standby: VecDeque<ConsumerId>,
+}
+
+impl Consumers {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn has_exclusive(&self) -> bool {
+        self.len() == 1 && self.entries.values().any(|entry| entry.consumer.exclusive)
+    }
+
+    pub fn add(&mut self, consumer: Consumer, single_active: bool) {
+        let id = consumer.id;
+        self.entries.insert(
+            id,
+            Entry {
+                consumer,
+                unacked: 0,
+                status: Status::Standby,
+            },
+        );
+        if single_active && *self.active.get_or_insert(id) != id {
+            self.standby.push_back(id);
+        } else {
+            self.join_turns(id, Status::Standby);
+        }
+    }
+
+    /// Stops its deliveries without handing over, so that what it holds can be requeued first.
+    pub fn halt(&mut self, id: ConsumerId) {
+        match self
+            .entries
+            .get_mut(&id)
+            .map(|entry| std::mem::replace(&mut entry.status, Status::Halted))
+        {
+            Some(Status::Standby) => self.standby.retain(|other| *other != id),
+            Some(Status::InTurn) => self
+                .turns
+                .iter_mut()
+                .for_each(|(_, turn)| turn.retain(|other| *other != id)),
+            _ => {}
+        }
+        self.turns.retain(|(_, turn)| !turn.is_empty());
+    }
+
+    /// Tells whether it was there.
+    pub fn remove(&mut self, id: ConsumerId) -> bool {
+        self.halt(id);
+        if self.active == Some(id) {
+            self.active = self.standby.pop_front();
+            if let Some(next) = self.active {
+                self.join_turns(next, Status::Standby);
+            }
+        }
+        self.entries.remove(&id).is_some()
+    }
+
+    pub fn cancel_all(&mut self) {
+        for entry in std::mem::take(self).entries.into_values() {
+            entry.consumer.outlet.notify(
+                entry.consumer.channel,
+                EventKind::Cancelled(entry.consumer.id),
+            );
+        }
+    }
+
+    pub fn settled(&mut self, id: ConsumerId, count: u32) {
+        if let Some(entry) = self.entries.get_mut(&id) {
+            entry.unacked -= u64::from(count);
+            if entry.status == Status::Full {
+                self.join_turns(id, Status::Full);
+            }
+        }
+    }
+
+    pub fn resume(&mut self, id: ConsumerId) {
+        self.join_turns(id, Status::Stalled);
+    }
+
+    fn join_turns(&mut self, id: ConsumerId, from: Status) {
+        let Some(entry) = self
+            .entries
+            .get_mut(&id)
+            .filter(|entry| entry.status == from)
+        else {
+            return;
+        };
+        entry.status = Status::InTurn;
+        let priority = entry.consumer.priority;
+        let index = self
+            .turns
+            .binary_search_by(|(other, _)| priority.cmp(other))
+            .unwrap_or_else(|index| {
+                self.turns.insert(index, (priority, VecDeque::new()));
+                index
+            });
+        self.turns[index].1.push_back(id);
+    }
+
+    /// How many messages could be delivered at once, counted no further than `enough`.
+    pub fn credit(&self, enough: u64) -> u64 {
+        let mut credit = 0;
+        for entry in self
+            .turns
+            .iter()
+            .flat_map(|(_, turn)| turn)
+            .map(|id| &self.entries[id])
+        {
+            credit += u64::from(
+                entry
+                    .credit()
+                    .min(entry.consumer.outlet.room_for(&entry.consumer)),
+            );
+            if credit >= enough {
+                break;
+            }
+        }
+        credit
+    }
+
+    /// Delivers ready messages for as long as a consumer has room.
+    pub fn dispatch(&mut self, backlog: &mut Backlog, context: &mut Context) {
+        for (_, turn) in &mut self.turns {
+            while let Some(&id) = turn.front() {
+                if backlog.ready_count() == 0 {
+                    return;
+                }
+                let entry = self
+                    .entries
+                    .get_mut(&id)
+                    .expect("a consumer in turn exists");
+                let share = if turn.len() > 1 { 1 } else { entry.credit() };
+                let consumer = &entry.consumer;
+                match consumer.outlet.offer(consumer, |count, bytes| {
+                    backlog.take(share.min(count), bytes, context)
+                }) {
+                    Offer::NothingToDeliver => return,
+                    Offer::Stalled => entry.status = Status::Stalled,
+                    Offer::Delivered(parcel) if consumer.no_ack => backlog.remove(&parcel, context),
+                    Offer::Delivered(parcel) => entry.unacked += u64::from(parcel.count),
+                }
+                if entry.credit() == 0 {
+                    entry.status = Status::Full;
+                }
+                turn.pop_front();
+                if entry.status == Status::InTurn {
+                    turn.push_back(id);
+                }
+            }
+        }
+    }
+}

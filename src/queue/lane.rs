@@ -1,0 +1,153 @@
+//! A lane: the messages of one priority, in order. Those on disk come before those in memory.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
+
+use super::block::Block;
+use super::page::{self, Owner, PAGE_BYTES, PAGE_SEQS};
+use super::span::Span;
+use crate::store::SegmentWriter;
+
+/// The pages that start within one section of sequence numbers share a row.
+const SECTION_SEQS: u64 = 64 * 1024;
+
+#[derive(Default)]
+pub struct Lane {
+    /// None is without a live message.
+    spans: VecDeque<Span>,
+    pub next_seq: u64,
+    /// The body bytes of the persistent messages that are alive.
+    pub persistent_bytes: u64,
+    /// Sections whose rows are out of date.
+    changed_sections: BTreeSet<u64>,
+}
+
+impl Lane {
+    pub fn spans(&self) -> &VecDeque<Span> {
+        &self.spans
+    }
+
+    /// The index of the span that holds `seq`, or else of the next one.
+    pub fn index_from(&self, seq: u64) -> usize {
+        match self.spans.front() {
+            Some(front) if seq < front.seqs().end => 0,
+            _ => self.spans.partition_point(|span| span.seqs().end <= seq),
+        }
+    }
+
+    pub fn overlapping(&self, seqs: Range<u64>) -> impl Iterator<Item = &Span> + Clone {
+        self.spans
+            .range(self.index_from(seqs.start)..)
+            .take_while(move |span| span.seqs().start < seqs.end)
+    }
+
+    /// For its expiry alone.
+    pub fn span_mut(&mut self, index: usize) -> &mut Span {
+        &mut self.spans[index]
+    }
+
+    /// The first run of live messages within `seqs` and within one span.
+    pub fn first_alive(&self, seqs: Range<u64>) -> Option<(&Span, Range<u64>)> {
+        self.overlapping(seqs.clone())
+            .find_map(|span| Some((span, span.alive_runs(seqs.clone()).next()?)))
+    }
+
+    pub fn first_in_memory(&self) -> usize {
+        self.spans.partition_point(|span| span.place().is_some())
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.spans
+            .range(self.first_in_memory()..)
+            .filter_map(Span::block)
+    }
+
+    pub fn push(&mut self, span: Span) {
+        self.next_seq = self.next_seq.max(span.seqs().end);
+        if self.spans.capacity() == 0 {
+            self.spans.reserve_exact(1);
+        }
+        self.spans.push_back(span);
+    }
+
+    pub fn remove(&mut self, seqs: Range<u64>) {
+        let first = self.index_from(seqs.start);
+        // Only the spans at either end can keep messages, so those that go are adjacent.
+        let mut emptied: Option<Range<usize>> = None;
+        for (index, span) in (first..).zip(self.spans.range_mut(first..)) {
+            if span.seqs().start >= seqs.end {
+                break;
+            }
+            note_change(&mut self.changed_sections, span);
+            span.remove(seqs.clone());
+            if span.alive() == 0 {
+                emptied.get_or_insert(index..index).end = index + 1;
+            }
+        }
+        if let Some(emptied) = emptied {
+            self.spans.drain(emptied);
+            self.release_spare_room();
+        }
+    }
+
+    /// Moves the blocks in memory to pages, and shows `visit` each page's span and blocks.
+    pub fn flush(
+        &mut self,
+        owner: Owner,
+        writer: &mut SegmentWriter,
+        mut visit: impl FnMut(&Span, &[Span]),
+    ) {
+        let blocks: Vec<Span> = self.spans.drain(self.first_in_memory()..).collect();
+        let mut rest = &blocks[..];
+        while let Some(first) = rest.first() {
+            let mut bytes = 0;
+            let fits = |span: &&Span| {
+                bytes += span.block().map_or(0, Block::footprint);
+                bytes <= PAGE_BYTES && span.seqs().end - first.seqs().start <= PAGE_SEQS
+            };
+            let (group, later) = rest.split_at(rest.iter().take_while(fits).count().max(1));
+            let (page, held) = page::encode(owner, group.iter().filter_map(Span::block));
+            let place = writer.add(page, group.iter().any(Span::is_durable));
+            let span =
+                Span::covering(group.iter(), place, held).expect("a span has a live message");
+            note_change(&mut self.changed_sections, &span);
+            visit(&span, group);
+            self.spans.push_back(span);
+            rest = later;
+        }
+        self.release_spare_room();
+    }
+
+    /// Puts `span` in the place of the spans that overlap `seqs`.
+    pub fn replace(&mut self, seqs: Range<u64>, span: Span) {
+        let first = self.index_from(seqs.start);
+        let count = self.overlapping(seqs).count();
+        for old in self.spans.drain(first..first + count) {
+            note_change(&mut self.changed_sections, &old);
+        }
+        note_change(&mut self.changed_sections, &span);
+        self.spans.insert(first, span);
+    }
+
+    pub fn take_changed_sections(&mut self) -> BTreeSet<u64> {
+        std::mem::take(&mut self.changed_sections)
+    }
+
+    pub fn section(&self, section: u64) -> impl Iterator<Item = &Span> {
+        let seqs = section * SECTION_SEQS..(section + 1) * SECTION_SEQS;
+        self.overlapping(seqs.clone())
+            .filter(move |span| span.seqs().start >= seqs.start)
+    }
+
+    fn release_spare_room(&mut self) {
+        if self.spans.capacity() > 8 + 4 * self.spans.len() {
+            self.spans.shrink_to(2 * self.spans.len());
+        }
+    }
+}
+
+fn note_change(changed_sections: &mut BTreeSet<u64>, span: &Span) {
+    if span.place().is_some_and(|place| place.is_durable()) {
+        changed_sections.insert(span.seqs().start / SECTION_SEQS);
+    }
+}

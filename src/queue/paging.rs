@@ -1,0 +1,310 @@
+//! Moves a queue's messages between memory and disk, and from one page to another.
+//! None of this changes which messages exist.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::Message;
+use super::backlog::{Backlog, Context};
+use super::block::{Block, BlockHead};
+use super::cursor::{CACHED_PAGES, Cursor};
+use super::page::{self, Load, Owner, PAGE_BYTES, PAGE_SEQS};
+use super::span::Span;
+use super::stored::grow_to_hold;
+use super::timetable::Merge;
+use crate::gather::Gather;
+use crate::store::{self, Place, SegmentId, SegmentWriter, Segments};
+
+/// Small pages at the end of a lane are joined once there are this many.
+const JOIN_PAGES: usize = 8;
+const TINY_PAGE_BYTES: usize = 4096;
+
+/// Adjacent pages whose live messages are being copied to one new page.
+pub struct Rewrite {
+    owner: Owner,
+    lane: usize,
+    spans: Vec<Span>,
+}
+
+/// The new page of a `Rewrite`, and how many messages it holds.
+pub struct Rewritten(Gather, u32);
+
+impl Backlog {
+    fn owner(&self, lane: usize) -> Owner {
+        Owner::Lane {
+            queue: self.id,
+            lane: lane as u16,
+        }
+    }
+
+    pub(super) fn timetable_owner(&self) -> Owner {
+        Owner::Timetable { queue: self.id }
+    }
+
+    pub(super) fn take_loads(&mut self) -> Vec<Load> {
+        let mut loads: Vec<Load> = Vec::new();
+        for (lane, seq) in std::mem::take(&mut self.wanted) {
+            let lane = usize::from(lane);
+            let span = self.stored.lanes[lane].overlapping(seq..seq + 1).next();
+            if let Some(place) = span
+                .filter(|span| !self.cursors[lane].can_read(span))
+                .and_then(Span::place)
+                && !loads.iter().any(|load| load.place.starts_with(place))
+            {
+                loads.push(Load {
+                    owner: self.owner(lane),
+                    place: place.clone(),
+                });
+            }
+        }
+        loads
+    }
+
+    pub fn loaded(&mut self, load: &Load, page: Bytes, context: &Context) -> store::Result<()> {
+        match (load.owner, &mut self.stored.timetable) {
+            (Owner::Lane { lane, .. }, _) => {
+                if let Some(cursor) = self.cursors.get_mut(usize::from(lane)) {
+                    cursor.cache(page::decode(&page)?, context.memory);
+                    cursor.drop_spent_pages(&self.stored.lanes[usize::from(lane)]);
+                }
+            }
+            (Owner::Timetable { .. }, Some(timetable)) => {
+                timetable.loaded(&load.place, page, context.now)?
+            }
+            (Owner::Timetable { .. }, None) => {}
+        }
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.stored.timetable.is_none()
+            && self.stored.lanes.iter().all(|lane| lane.spans().is_empty())
+    }
+
+    /// The bytes that `spill` would free.
+    pub fn unwritten_bytes(&self) -> usize {
+        let blocks = self
+            .stored
+            .lanes
+            .iter()
+            .flat_map(|lane| lane.blocks())
+            .map(Block::footprint)
+            .sum::<usize>();
+        blocks
+            + self
+                .stored
+                .timetable
+                .as_ref()
+                .map_or(0, |timetable| timetable.resident_bytes())
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.cursors.iter().map(Cursor::cached_bytes).sum()
+    }
+
+    pub fn drop_caches(&mut self) {
+        self.cursors.iter_mut().for_each(Cursor::drop_cache);
+    }
+
+    /// Moves all messages in memory to disk.
+    pub fn spill(&mut self, writer: &mut SegmentWriter) {
+        (0..self.stored.lanes.len()).for_each(|lane| self.flush_lane(lane, None, writer));
+        self.flush_timetable(writer);
+    }
+
+    /// With a context, the first pages stay readable in memory.
+    pub(super) fn flush_lane(
+        &mut self,
+        index: usize,
+        keep: Option<&Context>,
+        writer: &mut SegmentWriter,
+    ) {
+        let owner = self.owner(index);
+        let (lane, cursor) = (
+            &mut self.stored.lanes[index],
+            grow_to_hold(&mut self.cursors, index as u16),
+        );
+        let mut keepable = CACHED_PAGES.saturating_sub(lane.first_in_memory());
+        lane.flush(owner, writer, |page, blocks| {
+            cursor.watch_expiry(page);
+            if let Some(context) = keep.filter(|_| keepable > 0) {
+                cursor.cache(
+                    blocks.iter().filter_map(Span::block).cloned().collect(),
+                    context.memory,
+                );
+                keepable -= 1;
+            }
+        });
+    }
+
+    pub(super) fn flush_timetable(&mut self, writer: &mut SegmentWriter) {
+        let owner = self.timetable_owner();
+        if let Some(timetable) = &mut self.stored.timetable {
+            timetable.flush(owner, self.durable, writer);
+        }
+    }
+
+    /// Each page's segment, with the bytes of it that are still needed.
+    pub fn disk_use(&self) -> impl Iterator<Item = (SegmentId, usize)> {
+        let spans = self.stored.lanes.iter().flat_map(|lane| lane.spans());
+        let pages = spans.filter_map(|span| Some((span.place()?.segment(), span.live_bytes())));
+        let runs = self
+            .stored
+            .timetable
+            .iter()
+            .flat_map(|timetable| timetable.places());
+        pages.chain(runs.map(|place| (place.segment(), place.len())))
+    }
+
+    /// Plans to join the small pages at the end of each lane. Each costs memory, and a queue that
+    /// shares the budget with thousands of others writes only a few messages at a time.
+    pub fn plan_joins(&self) -> impl Iterator<Item = Rewrite> {
+        self.stored
+            .lanes
+            .iter()
+            .enumerate()
+            .filter_map(|(index, lane)| {
+                let pages = lane.spans().range(..lane.first_in_memory());
+                let (end_seq, mut bytes) = (pages.clone().next_back()?.seqs().end, 0);
+                // A page is copied again only with as much that is newer, so each is copied few times.
+                let joinable = pages.clone().rev().take_while(|span| {
+                    let newer = bytes;
+                    bytes += span.live_bytes();
+                    (newer == 0 || span.live_bytes() <= (2 * newer).max(TINY_PAGE_BYTES))
+                        && bytes <= PAGE_BYTES
+                        && end_seq - span.seqs().start <= PAGE_SEQS
+                });
+                let count = joinable.count();
+                (count >= JOIN_PAGES).then(|| {
+                    self.rewrite_of(
+                        index,
+                        pages.clone().skip(pages.len() - count).cloned().collect(),
+                    )
+                })
+            })
+    }
+
+    /// Plans to copy what is alive out of wasteful segments.
+    pub fn plan_compaction(&self, is_wasteful: impl Fn(SegmentId) -> bool) -> Vec<Rewrite> {
+        let mut rewrites = Vec::new();
+        for (index, lane) in self.stored.lanes.iter().enumerate() {
+            let (mut group, mut bytes): (Vec<Span>, usize) = (Vec::new(), 0);
+            for span in lane.spans() {
+                let moves = span
+                    .place()
+                    .is_some_and(|place| is_wasteful(place.segment()));
+                let is_full = |first: &Span| {
+                    bytes + span.live_bytes() > PAGE_BYTES
+                        || span.seqs().end - first.seqs().start > PAGE_SEQS
+                };
+                if group.first().is_some_and(|first| !moves || is_full(first)) {
+                    rewrites.push(self.rewrite_of(index, std::mem::take(&mut group)));
+                    bytes = 0;
+                }
+                if moves {
+                    bytes += span.live_bytes();
+                    group.push(span.clone());
+                }
+            }
+            if !group.is_empty() {
+                rewrites.push(self.rewrite_of(index, group));
+            }
+        }
+        rewrites
+    }
+
+    fn rewrite_of(&self, lane: usize, spans: Vec<Span>) -> Rewrite {
+        Rewrite {
+            owner: self.owner(lane),
+            lane,
+            spans,
+        }
+    }
+
+    /// Switches to the new page, unless another rewrite has overtaken this one.
+    pub fn finish_rewrite(
+        &mut self,
+        rewrite: &Rewrite,
+        Rewritten(page, held): Rewritten,
+        writer: &mut SegmentWriter,
+    ) {
+        let (lane, seqs) = (&mut self.stored.lanes[rewrite.lane], rewrite.seqs());
+        let current = lane.overlapping(seqs.clone());
+        let is_within =
+            |span: &Span| seqs.start <= span.seqs().start && span.seqs().end <= seqs.end;
+        if current.clone().next().is_some() && current.clone().all(is_within) {
+            let place = writer.add(page, current.clone().any(Span::is_durable));
+            let span = Span::covering(current, place, held).expect("a span has a live message");
+            self.cursors[rewrite.lane].watch_expiry(&span);
+            lane.replace(seqs, span);
+        }
+    }
+
+    pub fn plan_merge(&self, is_wasteful: impl Fn(SegmentId) -> bool) -> Option<Merge> {
+        self.stored.timetable.as_ref()?.plan_merge(
+            self.timetable_owner(),
+            self.durable,
+            is_wasteful,
+        )
+    }
+
+    pub fn finish_merge(&mut self, merge: &Merge, places: VecDeque<Place>) {
+        if let Some(timetable) = &mut self.stored.timetable {
+            timetable.finish_merge(merge, places);
+            self.changed = true;
+        }
+    }
+}
+
+impl Rewrite {
+    fn seqs(&self) -> Range<u64> {
+        self.spans[0].seqs().start..self.spans[self.spans.len() - 1].seqs().end
+    }
+
+    /// This blocks on the disk.
+    pub fn read(&self, segments: &Segments) -> store::Result<Rewritten> {
+        let mut alive = Vec::new();
+        for (span, place) in self
+            .spans
+            .iter()
+            .filter_map(|span| Some((span, span.place()?)))
+        {
+            for block in page::decode(&segments.read(place)?)? {
+                let (mut seq, mut rest) = (block.head.first_seq, &block.data[..]);
+                let mut bytes_until = |end: u64| {
+                    let before = rest;
+                    for _ in std::mem::replace(&mut seq, end)..end {
+                        Message::decode(&mut rest);
+                    }
+                    &before[..before.len() - rest.len()]
+                };
+                for run in span.alive_runs(block.head.seqs()) {
+                    bytes_until(run.start);
+                    let head = BlockHead {
+                        first_seq: run.start,
+                        count: (run.end - run.start) as u32,
+                        ..block.head
+                    };
+                    let data = bytes_until(run.end);
+                    // A few survivors must not keep every page that was read in memory.
+                    let data = if span.live_bytes() < place.len() / 2 {
+                        Bytes::copy_from_slice(data)
+                    } else {
+                        block.data.slice_ref(data)
+                    };
+                    alive.push(Block { head, data });
+                }
+            }
+        }
+        let (page, held) = page::encode(self.owner, &alive);
+        Ok(Rewritten(page, held))
+    }
+}
+
+impl Rewritten {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+}

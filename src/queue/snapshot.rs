@@ -1,0 +1,175 @@
+//! A queue's rows at a checkpoint, and its recovery from them and from the journal.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::State;
+use super::backlog::{Backlog, Context};
+use super::block::Payload;
+use super::span::{Span, StoredSpan};
+use super::stored::{Change, grow_to_hold};
+use super::timetable::{StoredTimetable, Timetable};
+use crate::store::{self, Memory, Position, RowChanges, RowKey, RowKind, SegmentWriter, Segments};
+
+#[derive(Serialize, Deserialize)]
+struct QueueRow {
+    position: Position,
+    lanes: Vec<LaneRow>,
+    timetable: Option<StoredTimetable>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LaneRow {
+    next_seq: u64,
+    persistent_bytes: u64,
+    /// Exact only after a clean stop.
+    delivered_before: u64,
+}
+
+impl State {
+    /// Moves the persistent messages in memory to pages, and adds the rows that have changed.
+    /// The last checkpoint also records what has been delivered.
+    pub fn checkpoint(
+        &mut self,
+        is_last: bool,
+        writer: &mut SegmentWriter,
+        rows: &mut RowChanges,
+        context: &Context,
+    ) {
+        let backlog = &mut self.backlog;
+        let keep = (!self.consumers.is_empty()).then_some(context);
+        for lane in 0..backlog.stored.lanes.len() {
+            if backlog.stored.lanes[lane]
+                .blocks()
+                .any(|block| block.head.persistent)
+            {
+                backlog.flush_lane(lane, keep, writer);
+            }
+            backlog.add_page_rows(lane, rows);
+        }
+        backlog.flush_timetable(writer);
+        if std::mem::take(&mut backlog.changed) || self.deleted || (is_last && !backlog.is_empty())
+        {
+            let row = (!self.deleted).then(|| store::encode(&backlog.row()));
+            rows.insert(RowKey::of(RowKind::QueueState, backlog.id), row);
+            self.has_rows = true;
+        }
+    }
+
+    /// Whether a checkpoint has anything to do for it, should it be deleted.
+    pub fn has_rows(&self) -> bool {
+        self.has_rows
+    }
+
+    pub fn restore_row(
+        &mut self,
+        key: RowKey,
+        mut row: &[u8],
+        segments: &Segments,
+    ) -> store::Result<()> {
+        let Backlog {
+            stored, cursors, ..
+        } = &mut self.backlog;
+        self.has_rows = true;
+        if key.kind == RowKind::LanePages {
+            for span in store::decode::<Vec<StoredSpan>>(&mut row)? {
+                stored
+                    .lane_mut(key.lane)
+                    .push(Span::restore(span, segments)?);
+            }
+            return Ok(());
+        }
+        let row: QueueRow = store::decode(&mut row)?;
+        stored.position = row.position;
+        stored.timetable = row
+            .timetable
+            .map(|row| Timetable::restore(row, segments).map(Box::new))
+            .transpose()?;
+        for (index, row) in (0..).zip(row.lanes) {
+            let lane = stored.lane_mut(index);
+            (lane.next_seq, lane.persistent_bytes) = (row.next_seq, row.persistent_bytes);
+            grow_to_hold(cursors, index).delivered_before = row.delivered_before;
+        }
+        Ok(())
+    }
+
+    /// Applies a change from the journal, unless the rows reflect it already.
+    pub fn replay(
+        &mut self,
+        position: Position,
+        mut change: &[u8],
+        payload: &[u8],
+        memory: &Arc<Memory>,
+    ) -> store::Result<()> {
+        if position > self.backlog.stored.position {
+            let payload = (!payload.is_empty())
+                .then(|| Payload::new(Bytes::copy_from_slice(payload), memory, 1));
+            self.backlog
+                .stored
+                .apply(&store::decode::<Change>(&mut change)?, payload.as_ref());
+            self.backlog.changed = true;
+        }
+        Ok(())
+    }
+
+    /// After a crash nobody knows what was delivered, so every message counts as redelivered.
+    pub fn finish_recovery(&mut self, stopped_cleanly: bool, journal_end: Position) {
+        let Backlog {
+            stored, cursors, ..
+        } = &mut self.backlog;
+        stored.position = journal_end;
+        for (index, lane) in (0..).zip(&stored.lanes) {
+            let cursor = grow_to_hold(cursors, index);
+            if !stopped_cleanly {
+                cursor.delivered_before = u64::MAX;
+            }
+            cursor.recover(lane);
+        }
+    }
+}
+
+impl Backlog {
+    fn delivered_before(&self, lane: usize) -> u64 {
+        self.cursors
+            .get(lane)
+            .map_or(0, |cursor| cursor.delivered_before)
+    }
+
+    fn add_page_rows(&mut self, index: usize, rows: &mut RowChanges) {
+        let lane = &mut self.stored.lanes[index];
+        for section in lane.take_changed_sections() {
+            let spans: Vec<StoredSpan> = lane.section(section).filter_map(Span::stored).collect();
+            let key = RowKey {
+                kind: RowKind::LanePages,
+                id: self.id,
+                lane: index as u16,
+                section,
+            };
+            rows.insert(key, (!spans.is_empty()).then(|| store::encode(&spans)));
+        }
+    }
+
+    fn row(&self) -> QueueRow {
+        let lanes = self
+            .stored
+            .lanes
+            .iter()
+            .enumerate()
+            .map(|(index, lane)| LaneRow {
+                next_seq: lane.next_seq,
+                persistent_bytes: lane.persistent_bytes,
+                delivered_before: self.delivered_before(index),
+            });
+        QueueRow {
+            position: self.stored.position,
+            lanes: lanes.collect(),
+            timetable: self
+                .stored
+                .timetable
+                .as_ref()
+                .map(|timetable| timetable.stored()),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Checkpoints, after which older journal files and unused segments can go.
+//!
+//! A checkpoint is one journal record that holds every changed row, so it is atomic. The rows are
+//! then copied to the index; if a crash interrupts that, recovery reads them from the journal again.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Position, Result, RowChanges, RowKey, RowKind, Rows, Store, StoreError, decode, encode,
+};
+
+/// The row that says what the other rows reflect. Its key is the lowest, so it is indexed last.
+#[derive(Serialize, Deserialize)]
+pub struct Marker {
+    pub replay_from: Position,
+    /// Whether the rows know exactly which messages had been delivered.
+    pub stopped_cleanly: bool,
+}
+
+impl Marker {
+    pub const KEY: RowKey = RowKey::of(RowKind::Checkpoint, 0);
+
+    pub fn find(rows: &Rows) -> Result<Self> {
+        let none = Self {
+            replay_from: Position::FIRST,
+            stopped_cleanly: false,
+        };
+        rows.get(&Self::KEY)
+            .map_or(Ok(none), |row| decode(&mut &row[..]))
+    }
+
+    fn row(&self) -> (RowKey, Option<Vec<u8>>) {
+        (Self::KEY, Some(encode(self)))
+    }
+}
+
+impl Store {
+    /// `collect` must add the rows of every queue that changed before it was called, and write
+    /// the pages that they name.
+    pub fn checkpoint(
+        &self,
+        is_last: bool,
+        collect: impl FnOnce(&mut RowChanges) -> Result<()>,
+    ) -> Result<()> {
+        let mut open = self.open.lock();
+        let (index, _) = open.as_mut().ok_or(StoreError::Stopped)?;
+        let unused = self.segments.take_unused(true);
+        let replay_from = self.journal.next_position();
+        let mut rows = RowChanges::from([Marker {
+            replay_from,
+            stopped_cleanly: is_last,
+        }
+        .row()]);
+        collect(&mut rows)?;
+        self.segments.sync()?;
+
+        self.write_rows(rows);
+        let unindexed = std::mem::take(&mut *self.unindexed.lock());
+        self.journal.sync()?;
+        index.write(&unindexed)?;
+
+        self.segments.condemn(unused);
+        self.journal.recycle_before(replay_from)
+    }
+
+    /// Withdraws the mark of a clean stop, which must happen before anything is delivered again.
+    pub fn mark_running(&self, recovered: &super::Recovered) -> Result<()> {
+        if recovered.stopped_cleanly {
+            self.write_rows(
+                [Marker {
+                    replay_from: recovered.replay_from,
+                    stopped_cleanly: false,
+                }
+                .row()]
+                .into(),
+            );
+            self.journal.sync()?;
+        }
+        Ok(())
+    }
+}

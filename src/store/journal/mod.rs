@@ -1,0 +1,249 @@
+//! The journal: every durable change, of all queues, behind one group commit.
+//!
+//! Invariant: `confirmed <= synced <= appended`. After a failed write or sync, `synced` never
+//! moves again, so nothing that may be lost is confirmed.
+
+mod commit;
+mod files;
+mod reader;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::task::Waker;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use self::files::{Appender, Files};
+use self::reader::End;
+pub use self::reader::Reader;
+use super::{Record, Result, Signal, StoreError};
+use crate::gather::Gather;
+
+/// How long a record that nobody waits for may stay in memory.
+const LINGER: Duration = Duration::from_millis(100);
+/// This much is written without waiting for anything.
+const EAGER_BYTES: usize = 1024 * 1024;
+/// Past either of these, publishers wait. The second bounds the replay at start.
+const CONGESTED_BYTES: usize = 4 * 1024 * 1024;
+const CONGESTED_FILES: usize = 5;
+
+/// The number of a record. The default precedes them all, and counts as synced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position(u64);
+
+impl Position {
+    pub const FIRST: Self = Self(1);
+}
+
+pub struct Journal {
+    pending: Mutex<Pending>,
+    /// Wakes the thread in `run`.
+    work: Condvar,
+    /// Wakes threads in `sync`.
+    progress: Condvar,
+    synced: AtomicU64,
+    congested: AtomicBool,
+    relief: Arc<Notify>,
+    files: Files,
+    appender: Mutex<Appender>,
+    /// Raised when a checkpoint or a spare file may be needed.
+    pub upkeep: Signal,
+}
+
+#[derive(Default)]
+struct Pending {
+    records: Gather,
+    appended: Position,
+    /// The highest position that somebody waits for.
+    wanted: Position,
+    wakers: Vec<(Position, Waker)>,
+    /// The thread sleeps without a timeout.
+    dormant: bool,
+    closing: bool,
+    stopped: bool,
+}
+
+impl Journal {
+    pub(super) fn resume(
+        reader: &Reader,
+        end: End,
+        file_bytes: u64,
+        relief: Arc<Notify>,
+    ) -> Result<Arc<Self>> {
+        reader.check_nothing_follows(&end)?;
+        let appended = Position(end.next.0 - 1);
+        let (files, appender) = Files::resume(reader, end, file_bytes)?;
+        Ok(Arc::new(Self {
+            pending: Mutex::new(Pending {
+                appended,
+                ..Pending::default()
+            }),
+            work: Condvar::new(),
+            progress: Condvar::new(),
+            synced: AtomicU64::new(appended.0),
+            congested: AtomicBool::new(false),
+            relief,
+            files,
+            appender: Mutex::new(appender),
+            upkeep: Signal::default(),
+        }))
+    }
+
+    /// Takes the contents of `record`, which reach the disk soon even if nobody waits for them.
+    pub fn append(&self, record: &mut Record) -> Position {
+        let mut pending = self.pending.lock();
+        record.finish_into(&mut pending.records);
+        pending.appended.0 += 1;
+        let bytes = pending.records.len();
+        if bytes > CONGESTED_BYTES {
+            self.congested.store(true, Ordering::Relaxed);
+        }
+        if std::mem::take(&mut pending.dormant) || bytes >= EAGER_BYTES {
+            self.work.notify_one();
+        }
+        pending.appended
+    }
+
+    pub fn synced(&self) -> Position {
+        Position(self.synced.load(Ordering::Acquire))
+    }
+
+    pub fn next_position(&self) -> Position {
+        Position(self.pending.lock().appended.0 + 1)
+    }
+
+    /// Asks for a sync up to `last`, and wakes `waker` once `first` is synced.
+    pub fn wake_when_synced(&self, first: Position, last: Position, waker: &Waker) {
+        let mut pending = self.pending.lock();
+        pending.wanted = pending.wanted.max(last);
+        if first <= self.synced() {
+            waker.wake_by_ref();
+        } else {
+            pending.wakers.push((first, waker.clone()));
+        }
+        drop(pending);
+        self.work.notify_one();
+    }
+
+    pub fn request_sync(&self, position: Position) {
+        let mut pending = self.pending.lock();
+        pending.wanted = pending.wanted.max(position);
+        drop(pending);
+        self.work.notify_one();
+    }
+
+    /// Blocks until all that has been appended is synced.
+    pub fn sync(&self) -> Result<()> {
+        let mut pending = self.pending.lock();
+        let position = pending.appended;
+        pending.wanted = position;
+        self.work.notify_one();
+        self.progress.wait_while(&mut pending, |pending| {
+            self.synced() < position && !pending.stopped
+        });
+        if self.synced() < position {
+            Err(StoreError::Stopped)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn is_congested(&self) -> bool {
+        self.congested.load(Ordering::Relaxed)
+    }
+
+    /// Whether a checkpoint would free a file.
+    pub fn needs_checkpoint(&self) -> bool {
+        self.files.live_count() > 1
+    }
+
+    pub fn prepare_spare(&self) -> Result<()> {
+        self.files.prepare_spare()
+    }
+
+    pub(super) fn recycle_before(&self, position: Position) -> Result<()> {
+        self.files.recycle_before(position)?;
+        self.update_congestion(&self.pending.lock());
+        Ok(())
+    }
+
+    /// Makes `run` write what is left and return.
+    pub fn close(&self) {
+        self.pending.lock().closing = true;
+        self.work.notify_one();
+    }
+
+    /// Writes and syncs commits until closed. It needs a thread of its own.
+    pub fn run(&self) -> Result<()> {
+        let result = self.commit_until_closed();
+        self.pending.lock().stopped = true;
+        self.progress.notify_all();
+        result
+    }
+
+    fn commit_until_closed(&self) -> Result<()> {
+        let mut appender = self.appender.lock();
+        let (mut records, mut woken) = (Gather::default(), Vec::new());
+        loop {
+            let mut pending = self.pending.lock();
+            self.wait_for_work(&mut pending);
+            if pending.records.is_empty() {
+                return Ok(());
+            }
+            std::mem::swap(&mut records, &mut pending.records);
+            let last = pending.appended;
+            self.update_congestion(&pending);
+            drop(pending);
+
+            if self
+                .files
+                .commit(&mut appender, Position(self.synced().0 + 1), &records)?
+            {
+                self.upkeep.raise();
+            }
+            let mut pending = self.pending.lock();
+            self.synced.store(last.0, Ordering::Release);
+            woken.extend(
+                pending
+                    .wakers
+                    .extract_if(.., |(position, _)| *position <= last),
+            );
+            drop(pending);
+            self.progress.notify_all();
+            woken.drain(..).for_each(|(_, waker)| waker.wake());
+            records.clear();
+            records.inline.shrink_to(2 * EAGER_BYTES);
+        }
+    }
+
+    /// Returns when there are records to write, or with none when closing.
+    fn wait_for_work(&self, pending: &mut MutexGuard<Pending>) {
+        loop {
+            let can_wait = |pending: &mut Pending| {
+                pending.wanted <= self.synced()
+                    && pending.records.len() < EAGER_BYTES
+                    && !pending.closing
+            };
+            self.work.wait_while_for(pending, can_wait, LINGER);
+            if !pending.records.is_empty() || pending.closing {
+                return;
+            }
+            pending.dormant = true;
+            self.work
+                .wait_while(pending, |pending| pending.dormant && !pending.closing);
+        }
+    }
+
+    fn update_congestion(&self, pending: &Pending) {
+        let congested =
+            pending.records.len() > CONGESTED_BYTES || self.files.live_count() > CONGESTED_FILES;
+        if self.congested.swap(congested, Ordering::Relaxed) && !congested {
+            self.relief.notify_waiters();
+        }
+    }
+}
