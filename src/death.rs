@@ -34,7 +34,6 @@ impl DeathReason {
             Self::Rejected => "rejected",
             Self::Expired => "expired",
             Self::MaxLen => "maxlen",
-            
         }
     }
 }

@@ -49,12 +49,20 @@ pub struct Config {
 pub enum ConfigError {
     /// The file could not be read.
     #[error("cannot read {}: {cause}", path.display())]
-    Unreadable { path: PathBuf, cause: io::Error },
-    /// A line of the file, counted from 1, is wrong.
+    Unreadable {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A line of the file is wrong.
     #[error("{}:{line}: {problem}", path.display())]
     BadLine {
+        /// The file.
         path: PathBuf,
+        /// Counted from 1.
         line: usize,
+        /// What is wrong.
         problem: String,
     },
     /// A field of the [`Config`] is out of range.

@@ -59,11 +59,11 @@ async fn an_embedded_broker_serves_until_it_is_shut_down() -> Result<()> {
     let broker = start_embedded(dir.path(), |_| ()).await?;
     assert_healthy(broker.http_addr()).await?;
     let wire = Wire::open(broker.amqp_addr()).await?;
-    tokio::try_join!(
+    let (stopped, ()) = tokio::try_join!(
         within_deadline("the shutdown", broker.shutdown()),
         expect_forced_close(wire)
     )?;
-    Ok(())
+    Ok(stopped?)
 }
 
 #[tokio::test]

@@ -117,7 +117,9 @@ impl TestBroker {
 
     pub async fn stop(self) -> Result<StoppedBroker> {
         match self.running {
-            Running::Embedded(broker) => within_deadline("the shutdown", broker.shutdown()).await??,
+            Running::Embedded(broker) => {
+                within_deadline("the shutdown", broker.shutdown()).await??
+            }
             Running::Child(mut process) => process.kill().await?,
         }
         Ok(self.stopped)
