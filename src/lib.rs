@@ -27,6 +27,7 @@ mod error;
 mod gather;
 mod management;
 mod net;
+mod peer;
 mod protocol;
 mod queue;
 mod routing;
@@ -41,7 +42,9 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use crate::broker::Node;
-pub use crate::config::{Config, ConfigError};
+pub use crate::config::{
+    AuthMechanism, Config, ConfigError, DefaultPermissions, ResourceLimit, Secret,
+};
 pub use crate::store::StoreError;
 
 /// Why a broker could not start, or had to stop.

@@ -39,18 +39,22 @@ fn apply_line(
     let (name, value) = line
         .split_once('=')
         .ok_or_else(|| format!("expected key = value, not {line:?}"))?;
-    let name = name.trim_end().to_ascii_lowercase();
+    let spelling = name.trim_end();
+    let name = spelling.to_ascii_lowercase();
+    let is_first = |key: &Key| !names_seen.contains_key(key.name);
     let key = Key::find(&name)?;
+    let is_first = is_first(key);
     // A second listener would silently replace the first.
     if let Some(earlier) = names_seen.insert(key.name, name.clone())
         && earlier != name
+        && !key.is_list()
     {
         return Err(format!(
             "only one {} is supported, and {earlier:?} is already set",
             key.name
         ));
     }
-    key.apply(config, bare_value(value.trim_start())?)
+    key.apply(config, spelling, bare_value(value.trim_start())?, is_first)
 }
 
 /// Strips a value's quotes, and the comment after it.

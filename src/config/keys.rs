@@ -22,6 +22,34 @@ enum Setting {
     },
     /// Fails with a description of what it expects.
     Text(fn(&mut Config, &str) -> Result<(), &'static str>),
+    /// One of a list. `clear` runs before a file's first, and `set` also gets what `*` matched.
+    Member {
+        clear: fn(&mut Config),
+        set: fn(&mut Config, &str, &str) -> Result<(), &'static str>,
+    },
+}
+
+macro_rules! text {
+    ($name:literal, $($field:ident).+, $parse:expr) => {
+        Key {
+            name: $name,
+            setting: Setting::Text(|config, text| $parse(text).map(|value| config.$($field).+ = value)),
+        }
+    };
+}
+
+macro_rules! milliseconds {
+    ($name:literal, $field:ident, $range:expr) => {
+        Key {
+            name: $name,
+            setting: Setting::Number {
+                unit: Unit::Milliseconds,
+                range: $range,
+                get: |config| config.$field.as_millis().try_into().unwrap_or(u64::MAX),
+                set: |config, number| config.$field = Duration::from_millis(number),
+            },
+        }
+    };
 }
 
 /// A row for an integer field of [`Config`].
@@ -56,21 +84,73 @@ static KEYS: &[Key] = &[
             value::port(text).map(|port| config.http.set_port(port))
         }),
     },
+    text!("default_user", default_user, value::name),
+    text!("default_pass", default_pass, value::secret),
+    text!("default_vhost", default_vhost, value::name),
+    text!(
+        "default_permissions.configure",
+        default_permissions.configure,
+        value::any
+    ),
+    text!(
+        "default_permissions.write",
+        default_permissions.write,
+        value::any
+    ),
+    text!(
+        "default_permissions.read",
+        default_permissions.read,
+        value::any
+    ),
+    text!("cluster_name", cluster_name, value::name),
+    text!("default_queue_type", default_queue_type, value::queue_type),
+    text!("load_definitions", load_definitions, value::path),
+    text!("disk_free_limit.absolute", disk_free_limit, value::absolute),
+    text!("disk_free_limit.relative", disk_free_limit, value::multiple),
+    text!(
+        "vm_memory_high_watermark.absolute",
+        memory_limit,
+        value::absolute
+    ),
+    text!(
+        "vm_memory_high_watermark.relative",
+        memory_limit,
+        value::fraction
+    ),
     Key {
-        name: "handshake_timeout",
-        setting: Setting::Number {
-            unit: Unit::Milliseconds,
-            range: 1..=u32::MAX as u64,
-            get: |config| {
-                config
-                    .handshake_timeout
-                    .as_millis()
-                    .try_into()
-                    .unwrap_or(u64::MAX)
-            },
-            set: |config, timeout_ms| config.handshake_timeout = Duration::from_millis(timeout_ms),
+        name: "default_user_tags.*",
+        setting: Setting::Member {
+            clear: |config| config.default_user_tags.clear(),
+            set: |config, tag, text| value::membership(&mut config.default_user_tags, tag, text),
         },
     },
+    Key {
+        name: "loopback_users.*",
+        setting: Setting::Member {
+            // Naming another user must not let `guest` in from afar.
+            clear: |_| {},
+            set: |config, user, text| value::membership(&mut config.loopback_users, user, text),
+        },
+    },
+    Key {
+        name: "loopback_users",
+        setting: Setting::Text(|config, text| {
+            value::none(text).map(|()| config.loopback_users.clear())
+        }),
+    },
+    Key {
+        name: "auth_mechanisms.*",
+        setting: Setting::Member {
+            clear: |config| config.auth_mechanisms.clear(),
+            set: |config, _, text| {
+                value::mechanism(text).map(|found| config.auth_mechanisms.push(found))
+            },
+        },
+    },
+    milliseconds!("handshake_timeout", handshake_timeout, 1..=u32::MAX as u64),
+    milliseconds!("consumer_timeout", consumer_timeout, 1..=u64::MAX >> 16),
+    milliseconds!("shutdown_grace", shutdown_grace, 0..=u32::MAX as u64),
+    number!("parking.max_bytes", parking_max_bytes, Bytes, 0..=u64::MAX),
     number!("heartbeat", heartbeat, Seconds, 0..=u16::MAX as u64),
     number!("frame_max", frame_max, Bytes, 4 * KIB..=128 * MIB),
     number!("channel_max", channel_max, Count, 1..=u16::MAX as u64),
@@ -102,8 +182,24 @@ impl Key {
         })
     }
 
-    pub fn apply(&self, config: &mut Config, text: &str) -> Result<(), String> {
+    pub fn is_list(&self) -> bool {
+        matches!(self.setting, Setting::Member { .. })
+    }
+
+    pub fn apply(
+        &self,
+        config: &mut Config,
+        name: &str,
+        text: &str,
+        is_first: bool,
+    ) -> Result<(), String> {
         let outcome = match &self.setting {
+            Setting::Member { clear, set } => {
+                if is_first {
+                    clear(config);
+                }
+                set(config, &name[self.name.len() - 1..], text).map_err(str::to_owned)
+            }
             Setting::Text(set) => set(config, text).map_err(str::to_owned),
             Setting::Number {
                 unit, range, set, ..

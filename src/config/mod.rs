@@ -4,12 +4,15 @@ mod file;
 mod keys;
 #[cfg(test)]
 mod tests;
+mod types;
 mod value;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+pub use self::types::{AuthMechanism, DefaultPermissions, ResourceLimit, Secret};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -41,6 +44,36 @@ pub struct Config {
     pub journal_file_size: u64,
     /// Bytes of queued messages kept in memory before they go to disk.
     pub message_memory: usize,
+    /// The user that a new data directory starts with.
+    pub default_user: String,
+    /// That user's password.
+    pub default_pass: Secret,
+    /// The virtual host that a new data directory starts with.
+    pub default_vhost: String,
+    /// The first user's tags.
+    pub default_user_tags: Vec<String>,
+    /// The first user's permissions in the first virtual host.
+    pub default_permissions: DefaultPermissions,
+    /// Users who may log in from loopback only.
+    pub loopback_users: Vec<String>,
+    /// The ways to log in that are offered, in order of preference.
+    pub auth_mechanisms: Vec<AuthMechanism>,
+    /// The name that clients, the API and metrics see.
+    pub cluster_name: String,
+    /// `classic`, `quorum` or `stream`, where neither a queue nor its virtual host says.
+    pub default_queue_type: String,
+    /// A definitions file, or a directory of them, to import at each start.
+    pub load_definitions: Option<PathBuf>,
+    /// Publishers are blocked while less disk space than this is free.
+    pub disk_free_limit: ResourceLimit,
+    /// Publishers are blocked while the process uses more memory than this.
+    pub memory_limit: ResourceLimit,
+    /// How long a delivery may stay unacknowledged before its channel is closed.
+    pub consumer_timeout: Duration,
+    /// How long a stop waits for consumers to acknowledge what they hold.
+    pub shutdown_grace: Duration,
+    /// How many bytes of messages may be parked before the oldest go.
+    pub parking_max_bytes: u64,
 }
 
 /// Why a configuration was refused.
@@ -85,6 +118,25 @@ impl Config {
             channel_max: 2047,
             journal_file_size: 32 * MIB,
             message_memory: 8 * MIB as usize,
+            default_user: "guest".into(),
+            default_pass: "guest".into(),
+            default_vhost: "/".into(),
+            default_user_tags: vec!["administrator".into()],
+            default_permissions: DefaultPermissions {
+                configure: ".*".into(),
+                write: ".*".into(),
+                read: ".*".into(),
+            },
+            loopback_users: vec!["guest".into()],
+            auth_mechanisms: vec![AuthMechanism::Plain, AuthMechanism::AmqPlain],
+            cluster_name: "leveret".into(),
+            default_queue_type: "classic".into(),
+            load_definitions: None,
+            disk_free_limit: ResourceLimit::Absolute(50_000_000),
+            memory_limit: ResourceLimit::Relative(0.6),
+            consumer_timeout: Duration::from_secs(30 * 60),
+            shutdown_grace: Duration::from_secs(5),
+            parking_max_bytes: 1024 * MIB,
         }
     }
 

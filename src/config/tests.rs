@@ -35,6 +35,7 @@ fn every_key_sets_its_field() {
         channel_max: 16,
         journal_file_size: 1_000_000,
         message_memory: 65_536,
+        ..Config::new("data")
     };
     assert_eq!(load(CLEAN).unwrap(), expected);
 }

@@ -2,6 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use super::{AuthMechanism, ResourceLimit, Secret};
 
 #[derive(Clone, Copy)]
 pub enum Unit {
@@ -31,6 +34,86 @@ impl Unit {
         };
         format!("{noun} from {} to {}{hint}", range.start(), range.end())
     }
+}
+
+pub fn any(text: &str) -> Result<String, &'static str> {
+    Ok(text.into())
+}
+
+pub fn secret(text: &str) -> Result<Secret, &'static str> {
+    (!text.is_empty()).then(|| text.into()).ok_or("a password")
+}
+
+pub fn name(text: &str) -> Result<String, &'static str> {
+    let fits = (1..=255).contains(&text.len());
+    fits.then(|| text.into()).ok_or("a name of 1 to 255 bytes")
+}
+
+pub fn path(text: &str) -> Result<Option<PathBuf>, &'static str> {
+    (!text.is_empty())
+        .then(|| Some(text.into()))
+        .ok_or("a path")
+}
+
+pub fn none(text: &str) -> Result<(), &'static str> {
+    one_of(text, [("none", ())]).ok_or("none")
+}
+
+pub fn boolean(text: &str) -> Result<bool, &'static str> {
+    one_of(
+        text,
+        [
+            ("true", true),
+            ("false", false),
+            ("on", true),
+            ("off", false),
+        ],
+    )
+    .ok_or("true or false")
+}
+
+/// Puts `member` in the list or takes it out.
+pub fn membership(list: &mut Vec<String>, member: &str, text: &str) -> Result<(), &'static str> {
+    list.retain(|other| other != member);
+    list.extend(boolean(text)?.then(|| member.into()));
+    Ok(())
+}
+
+pub fn queue_type(text: &str) -> Result<String, &'static str> {
+    let types = ["classic", "quorum", "stream"].map(|name| (name, name.into()));
+    one_of(text, types).ok_or("classic, quorum or stream")
+}
+
+pub fn mechanism(text: &str) -> Result<AuthMechanism, &'static str> {
+    use AuthMechanism::{AmqPlain, External, Plain};
+    let mechanisms = [Plain, AmqPlain, External].map(|mechanism| (mechanism.name(), mechanism));
+    one_of(text, mechanisms).ok_or("PLAIN, AMQPLAIN or EXTERNAL")
+}
+
+pub fn absolute(text: &str) -> Result<ResourceLimit, &'static str> {
+    size(text)
+        .map(ResourceLimit::Absolute)
+        .ok_or("a size such as 2GB")
+}
+
+pub fn multiple(text: &str) -> Result<ResourceLimit, &'static str> {
+    relative(text, f64::MAX).ok_or("a multiple of the memory, such as 1.5")
+}
+
+pub fn fraction(text: &str) -> Result<ResourceLimit, &'static str> {
+    relative(text, 1.0).ok_or("a fraction from 0 to 1")
+}
+
+fn relative(text: &str, most: f64) -> Option<ResourceLimit> {
+    let factor = text.parse().ok()?;
+    (0.0..=most)
+        .contains(&factor)
+        .then_some(ResourceLimit::Relative(factor))
+}
+
+fn one_of<T>(text: &str, choices: impl IntoIterator<Item = (&'static str, T)>) -> Option<T> {
+    let mut choices = choices.into_iter();
+    choices.find_map(|(name, choice)| name.eq_ignore_ascii_case(text).then_some(choice))
 }
 
 pub fn ip(text: &str) -> Result<IpAddr, &'static str> {

@@ -1,7 +1,6 @@
 //! Moves bytes between one socket and its connection's state machine.
 
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -15,6 +14,7 @@ use tracing::{debug, warn};
 use super::buffers::{self, BUFFER_BYTES, INPUT, OUTPUT};
 use super::watchdog::{Verdict, Watchdog};
 use crate::broker::Node;
+use crate::peer::Peer;
 use crate::protocol::{Connection, Stage};
 use crate::queue::Outlet;
 use crate::store::Position;
@@ -53,12 +53,7 @@ impl Future for Driver {
 }
 
 impl Driver {
-    pub fn new(
-        node: &Arc<Node>,
-        socket: TcpStream,
-        peer: SocketAddr,
-        outlet: &Arc<Outlet>,
-    ) -> Self {
+    pub fn new(node: &Arc<Node>, socket: TcpStream, peer: Peer, outlet: &Arc<Outlet>) -> Self {
         Self {
             node: node.clone(),
             socket,

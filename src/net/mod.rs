@@ -16,6 +16,7 @@ use tracing::{Instrument, info_span, warn};
 
 use self::driver::Driver;
 use crate::broker::Node;
+use crate::peer::Peer;
 use crate::queue::Outlet;
 
 /// Room for a whole fleet of clients that reconnect at once.
@@ -50,7 +51,9 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) {
             accepted = listener.accept() => match accepted {
                 Ok((socket, peer)) => {
                     let outlet = Arc::<Outlet>::default();
-                    let driver = Driver::new(&node, socket, peer, &outlet);
+                    let Ok(local_addr) = socket.local_addr() else { continue };
+                    let ends = Peer { addr: peer, local_addr, tls: None };
+                    let driver = Driver::new(&node, socket, ends, &outlet);
                     outlets.insert(tasks.spawn(driver.instrument(info_span!("connection", %peer))).id(), outlet);
                 }
                 Err(error) => {

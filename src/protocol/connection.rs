@@ -1,6 +1,5 @@
 //! One connection, from its first byte to its last.
 
-use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -18,12 +17,13 @@ use crate::broker::Node;
 use crate::clock::Millis;
 use crate::error::AmqpError;
 use crate::gather::Gather;
+use crate::peer::Peer;
 use crate::queue::Outlet;
 use crate::store::Position;
 
 pub struct Connection {
     node: Arc<Node>,
-    peer: SocketAddr,
+    peer: Peer,
     outlet: Arc<Outlet>,
     phase: Phase,
     /// Present from `connection.open` until all is given back.
@@ -63,7 +63,7 @@ pub enum Stage {
 }
 
 impl Connection {
-    pub fn new(node: Arc<Node>, peer: SocketAddr, outlet: Arc<Outlet>) -> Self {
+    pub fn new(node: Arc<Node>, peer: Peer, outlet: Arc<Outlet>) -> Self {
         let phase = Phase::Handshake(Handshake::Header);
         Self {
             node,
@@ -218,7 +218,7 @@ impl Connection {
             (Phase::AwaitingCloseOk, _) => {}
             (Phase::Handshake(handshake), _) => {
                 if let Some(session) =
-                    handshake.method(method, &self.node, self.peer, self.out.frames())?
+                    handshake.method(method, &self.node, self.peer.addr, self.out.frames())?
                 {
                     debug!(user = &*session.user, vhost = &*session.vhost.name, "open");
                     self.channels = Some(Channels::new(Link::new(
