@@ -21,7 +21,7 @@ const QUEUE: &str = "queue";
 const REASON: &str = "reason";
 const ROUTING_KEYS: &str = "routing-keys";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum DeathReason {
     Rejected,
     Expired,

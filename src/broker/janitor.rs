@@ -76,7 +76,9 @@ impl Node {
     }
 
     async fn do_chores(self: &Arc<Self>, queue: &Arc<Queue>) -> store::Result<()> {
-        self.store.room().await;
+        if queue.slot.lock().state.backlog.has_moves() {
+            self.store.room().await;
+        }
         let now = self.clock.now();
         let (chores, _) = self.with_queue(queue, now, |state, context| {
             let chores = state.take_chores(context);
@@ -127,7 +129,7 @@ impl Node {
 
     async fn load(self: &Arc<Self>, queue: &Arc<Queue>, loads: Vec<Load>) -> store::Result<()> {
         let _permit = self.load_permits.acquire().await;
-        self.store.room().await;
+        self.store.room_for_page().await;
         let (node, queue) = (self.clone(), queue.clone());
         let read = move || {
             loads.iter().try_for_each(|load| {

@@ -105,7 +105,7 @@ impl<'a> Mover<'a> {
                 }
             }
             self.batch
-                .settle(self.source, None, run.parcel, Outcome::Remove);
+                .settle(self.source, None, run.parcel, Outcome::Depart);
         }
     }
 

@@ -136,7 +136,7 @@ impl Node {
         let mut context = Context {
             now,
             record: &mut record,
-            memory: &self.store.memory,
+            cache: &self.store.cache,
         };
         let result = work(&mut locked, &mut context);
         for (queue, slot) in &mut locked.0 {

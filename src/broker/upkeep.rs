@@ -6,43 +6,51 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::{Node, Queue};
-use crate::queue::{Context, Rewrite};
+use crate::queue::{Backlog, Context, Rewrite};
 use crate::store::{Record, Result, SegmentId};
 
 /// Pages are written in batches of about this size.
 const WRITE_BYTES: usize = 1024 * 1024;
 
 impl Node {
-    /// Frees memory, starting with the queues that hold most.
-    pub(super) fn spill(&self) -> Result<()> {
-        let memory = &self.store.memory;
+    /// The queues that hold any of what `measure` counts, those with most first.
+    fn holders(&self, measure: impl Fn(&Backlog) -> usize) -> impl Iterator<Item = Arc<Queue>> {
         let mut holders = Vec::new();
         for queue in self.resident.members() {
             let mut slot = queue.slot.lock();
-            let (unwritten, cached) = (
-                slot.state.backlog.unwritten_bytes(),
-                slot.state.backlog.cached_bytes(),
-            );
-            if unwritten + cached == 0 {
+            let bytes = measure(&slot.state.backlog);
+            if bytes > 0 {
+                drop(slot);
+                holders.push((bytes, queue));
+            } else if slot.state.backlog.unwritten_bytes() + slot.state.backlog.cached_bytes() == 0
+            {
                 slot.resident = false;
                 self.resident.remove(&queue);
             }
-            holders.extend(
-                [(unwritten, false), (cached, true)]
-                    .map(|(bytes, is_cache)| (bytes, is_cache, queue.clone())),
-            );
         }
-        holders.retain(|(bytes, ..)| *bytes > 0);
-        holders.sort_unstable_by_key(|(bytes, ..)| Reverse(*bytes));
+        holders.sort_unstable_by_key(|(bytes, _)| Reverse(*bytes));
+        holders.into_iter().map(|(_, queue)| queue)
+    }
 
+    /// Drops pages that were read back.
+    pub(super) fn evict(&self) {
+        for queue in self
+            .holders(Backlog::cached_bytes)
+            .take_while(|_| !self.store.cache.is_ample())
+        {
+            queue.slot.lock().state.backlog.sweep_caches();
+        }
+    }
+
+    /// Moves messages from memory to disk.
+    pub(super) fn spill(&self) -> Result<()> {
+        let holders = self.holders(Backlog::unwritten_bytes);
         let (mut writer, mut joins) = (self.store.segments.writer(), Vec::new());
-        for (_, is_cache, queue) in holders.iter().take_while(|_| !memory.is_ample()) {
-            let mut slot = self.lock_to_change(queue);
-            if *is_cache {
-                slot.state.backlog.drop_caches();
-            } else if !slot.state.is_deleted() {
+        for queue in holders.take_while(|_| !self.store.memory.is_ample()) {
+            let mut slot = self.lock_to_change(&queue);
+            if !slot.state.is_deleted() {
                 slot.state.backlog.spill(&mut writer);
-                self.paged.add(queue);
+                self.paged.add(&queue);
                 joins.extend(
                     slot.state
                         .backlog
@@ -71,7 +79,7 @@ impl Node {
             let context = Context {
                 now: self.clock.now(),
                 record: &mut Record::default(),
-                memory: &self.store.memory,
+                cache: &self.store.cache,
             };
             let mut writer = self.store.segments.writer();
             for queue in queues.into_values() {

@@ -10,9 +10,8 @@ use super::Node;
 use crate::store::{Result, Signal};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a stop waits for rejected and expired messages to reach their dead-letter exchanges.
-/// Those that do not are ready again after the restart.
-const DEAD_LETTER_GRACE: Duration = Duration::from_secs(2);
+/// Memory can stay tight after a round, as with a page that has yet to be read.
+const SPILL_RETRY: Duration = Duration::from_millis(1);
 
 /// Dropping this stops the threads and releases the data directory, without a last checkpoint.
 pub struct Workers {
@@ -35,9 +34,18 @@ impl Workers {
 
     pub(super) fn start_upkeep(&mut self) -> Result<()> {
         self.repeat("spill", |node| {
-            node.store.memory.pressure.wait(UPKEEP_INTERVAL);
-            while node.store.memory.is_tight() && !node.halted.is_cancelled() {
+            let store = &node.store;
+            let is_tight = store.memory.is_tight() || store.cache.is_tight();
+            store.pressure.wait(if is_tight {
+                SPILL_RETRY
+            } else {
+                UPKEEP_INTERVAL
+            });
+            if store.memory.is_tight() {
                 node.spill()?;
+            }
+            if store.cache.is_tight() {
+                node.evict();
             }
             Ok(())
         })?;
@@ -75,18 +83,6 @@ impl Workers {
     /// Stores everything and releases the data directory. The connections must have ended.
     pub async fn stop(mut self) {
         let node = self.node.clone();
-        let has_dying = || {
-            node.unsaved
-                .members()
-                .iter()
-                .any(|queue| queue.slot.lock().state.backlog.has_dying())
-        };
-        let moved = async {
-            while node.failure().is_none() && has_dying() {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        };
-        let _ = tokio::time::timeout(DEAD_LETTER_GRACE, moved).await;
         node.halted.cancel();
         node.janitors.close();
         node.janitors.wait().await;
@@ -107,7 +103,7 @@ impl Workers {
     fn stop_upkeep(&mut self) {
         self.node.halted.cancel();
         for signal in [
-            &self.node.store.memory.pressure,
+            &self.node.store.pressure,
             &self.node.store.journal.upkeep,
             &self.wake_compaction,
         ] {

@@ -3,7 +3,6 @@
 //! A live message is ready, out with a consumer, or dying: bound for the dead-letter exchange.
 //! Nothing here touches the disk. Work that needs a page asks for it, and goes on once it is loaded.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -18,9 +17,6 @@ use crate::clock::{Millis, NEVER};
 use crate::death::DeathReason;
 use crate::store::{Memory, Record};
 
-/// How long a page that was searched for expired messages is then left alone. It bounds the
-/// reading that scattered deadlines cause. An expired message is never delivered meanwhile.
-const PAGE_RESCAN_MS: u64 = 20;
 /// Expiry waits while this many parcels are dying, and one round moves about this many bytes.
 const DYING_PARCELS: usize = 4096;
 const DEAD_LETTER_BYTES: usize = 256 * 1024;
@@ -30,7 +26,8 @@ pub struct Context<'a> {
     pub now: Millis,
     /// Receives the changes that must survive a restart.
     pub record: &'a mut Record,
-    pub memory: &'a Arc<Memory>,
+    /// The budget for pages that are kept readable.
+    pub cache: &'a Arc<Memory>,
 }
 
 enum Head {
@@ -48,7 +45,7 @@ pub struct Backlog {
     pub(super) stored: Stored,
     /// One for each lane.
     pub(super) cursors: Vec<Cursor>,
-    dying: VecDeque<(Parcel, DeathReason)>,
+
     /// The lane and number of messages whose pages are needed.
     pub(super) wanted: SmallVec<[(u16, u64); 1]>,
     /// The queue's row is out of date.
@@ -63,7 +60,7 @@ impl Backlog {
             settings,
             stored: Stored::default(),
             cursors: Vec::new(),
-            dying: VecDeque::new(),
+
             wanted: SmallVec::new(),
             changed: false,
         }
@@ -203,6 +200,16 @@ impl Backlog {
             persistent_bytes: parcel.persistent_bytes(),
         };
         self.change(change, None, parcel.persistent, context);
+        self.tidy_after(parcel);
+    }
+
+    /// Removes dying messages, which have been dead-lettered.
+    pub(super) fn depart(&mut self, parcel: &Parcel, context: &mut Context) {
+        self.change(Change::Depart(*parcel), None, parcel.persistent, context);
+        self.tidy_after(parcel);
+    }
+
+    fn tidy_after(&mut self, parcel: &Parcel) {
         let lane = usize::from(parcel.lane);
         self.cursors[lane].close_gap(parcel.seqs());
         self.cursors[lane].drop_spent_pages(&self.stored.lanes[lane]);
@@ -212,12 +219,13 @@ impl Backlog {
     pub(super) fn bury(&mut self, parcel: Parcel, reason: DeathReason, context: &mut Context) {
         if self.settings.dead_letter.is_none() {
             self.remove(&parcel, context);
-        } else if !self
-            .dying
-            .back_mut()
-            .is_some_and(|(last, why)| *why == reason && last.extend(&parcel))
-        {
-            self.dying.push_back((parcel, reason));
+        } else {
+            self.change(
+                Change::Bury(parcel, reason),
+                None,
+                parcel.persistent,
+                context,
+            );
         }
     }
 
@@ -266,7 +274,7 @@ impl Backlog {
             .lanes
             .iter_mut()
             .for_each(|lane| lane.remove(0..u64::MAX));
-        (self.stored.timetable, self.cursors, self.dying) = Default::default();
+        (self.stored.timetable, self.cursors, self.stored.dying) = Default::default();
         self.wanted.clear();
     }
 
@@ -300,7 +308,7 @@ impl Backlog {
             return Head::Unavailable;
         };
         cursor.claim(&run.parcel);
-        if span.place().is_some() && !context.memory.is_tight() {
+        if span.place().is_some() && !context.cache.is_ample() {
             let next = lane.spans().get(lane.index_from(span.seqs().end));
             if let Some(next) = next.filter(|next| !cursor.can_read(next)) {
                 self.want(index as u16, next.seqs().start);
@@ -383,7 +391,7 @@ impl Backlog {
                 self.cursors[lane].next_expiry(&self.stored.lanes[lane])
             {
                 if expiry > context.now
-                    || self.dying.len() >= DYING_PARCELS
+                    || self.stored.dying.len() >= DYING_PARCELS
                     || !self.expire_span(lane, index, context)
                 {
                     next = next.min(expiry);
@@ -415,11 +423,7 @@ impl Backlog {
             expired.extend((are_due == Some(true)).then_some(parcel));
             seq = parcel.seqs().end;
         }
-        span.expiry = if span.place().is_some() {
-            next.max(context.now + PAGE_RESCAN_MS)
-        } else {
-            next
-        };
+        span.expiry = next;
         cursor.watch_expiry(span);
         for parcel in expired {
             self.cursors[lane].claim(&parcel);
@@ -428,36 +432,36 @@ impl Backlog {
         true
     }
 
-    pub fn has_dying(&self) -> bool {
-        !self.dying.is_empty()
+    /// Whether its chores may add messages to other queues.
+    pub fn has_moves(&self) -> bool {
+        self.has_dying() || self.stored.timetable.is_some()
     }
 
-    /// Hands out the next dying messages. They stay alive until they are settled.
-    pub(super) fn take_dying(&mut self) -> Vec<(Run, DeathReason)> {
+    pub fn has_dying(&self) -> bool {
+        !self.stored.dying.is_empty()
+    }
+
+    /// Reads the next dying messages. They stay until they depart.
+    pub(super) fn next_dying(&mut self) -> Vec<(Run, DeathReason)> {
         let (mut taken, mut bytes) = (Vec::new(), 0);
-        while let Some((parcel, reason)) =
-            self.dying.front_mut().filter(|_| bytes < DEAD_LETTER_BYTES)
-        {
-            let (lane, seqs) = (parcel.lane, parcel.seqs());
-            let (span, seqs) = self.stored.lanes[usize::from(lane)]
-                .first_alive(seqs)
-                .expect("dying messages are alive");
-            let Some(run) =
-                self.cursors[usize::from(lane)].read(lane, span, seqs.clone(), |_, _, _| true)
-            else {
-                self.want(lane, seqs.start);
-                break;
-            };
-            parcel.first_seq += u64::from(run.parcel.count);
-            parcel.count -= run.parcel.count;
-            bytes += run.data.len();
-            taken.push((run, *reason));
-            if parcel.count == 0 {
-                self.dying.pop_front();
+        for &(mut parcel, reason) in &self.stored.dying {
+            while parcel.count > 0 {
+                if bytes >= DEAD_LETTER_BYTES {
+                    return taken;
+                }
+                let lane = usize::from(parcel.lane);
+                let (span, seqs) = self.stored.lanes[lane]
+                    .first_alive(parcel.seqs())
+                    .expect("dying messages are alive");
+                let Some(run) = self.cursors[lane].read(parcel.lane, span, seqs, |_, _, _| true)
+                else {
+                    self.want(parcel.lane, parcel.first_seq);
+                    return taken;
+                };
+                parcel.skip(&run.parcel);
+                bytes += run.data.len();
+                taken.push((run, reason));
             }
-        }
-        if self.dying.is_empty() {
-            self.dying.shrink_to(4);
         }
         taken
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
 
 use super::Message;
 use super::block::Block;
@@ -19,7 +20,7 @@ use crate::store::{Charge, Memory};
 pub const CACHED_PAGES: usize = 4;
 
 /// Consecutive messages of one lane that are all persistent or all transient.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parcel {
     pub lane: u16,
     pub persistent: bool,
@@ -35,6 +36,13 @@ impl Parcel {
 
     pub fn persistent_bytes(&self) -> u64 {
         if self.persistent { self.body_bytes } else { 0 }
+    }
+
+    /// Leaves out `first`, which it starts with.
+    pub fn skip(&mut self, first: &Self) {
+        self.first_seq += u64::from(first.count);
+        self.count -= first.count;
+        self.body_bytes -= first.body_bytes;
     }
 
     /// Takes in `next` if it follows directly.
@@ -83,6 +91,8 @@ struct CachedPage {
     seqs: Range<u64>,
     blocks: Vec<Block>,
     bytes: usize,
+    /// It has been read, or has outlived one sweep. Until then it stays, so that its load is not in vain.
+    had_its_chance: bool,
     _charge: Arc<Charge>,
 }
 
@@ -173,7 +183,7 @@ impl Cursor {
     ) -> Option<Run> {
         let block = span
             .block()
-            .or_else(|| cached_block(&self.cache, seqs.start))?;
+            .or_else(|| cached_block(&mut self.cache, seqs.start))?;
         let head = block.head;
         let (mut seq, offset) = match self.bookmark {
             (first_seq, seq, offset) if first_seq == head.first_seq && seq <= seqs.start => {
@@ -241,12 +251,18 @@ impl Cursor {
             seqs,
             blocks,
             bytes,
+            had_its_chance: false,
             _charge: memory.charge(bytes),
         });
     }
 
     pub fn cached_bytes(&self) -> usize {
         self.cache.iter().map(|page| page.bytes).sum()
+    }
+
+    pub fn sweep_cache(&mut self) {
+        self.cache
+            .retain_mut(|page| !std::mem::replace(&mut page.had_its_chance, true));
     }
 
     pub fn drop_cache(&mut self) {
@@ -290,11 +306,12 @@ impl Cursor {
     }
 }
 
-fn cached_block(cache: &VecDeque<CachedPage>, seq: u64) -> Option<&Block> {
+fn cached_block(cache: &mut VecDeque<CachedPage>, seq: u64) -> Option<&Block> {
     cache
-        .iter()
+        .iter_mut()
         .filter(|page| page.seqs.contains(&seq))
         .find_map(|page| {
+            page.had_its_chance = true;
             let index = page
                 .blocks
                 .partition_point(|block| block.head.seqs().end <= seq);

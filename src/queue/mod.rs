@@ -19,8 +19,7 @@ mod timetable;
 
 use std::sync::Arc;
 
-use self::backlog::Backlog;
-pub use self::backlog::Context;
+pub use self::backlog::{Backlog, Context};
 pub use self::block::{Draft, Payload, Summary};
 use self::consumers::Consumers;
 pub use self::consumers::{Consumer, ConsumerId};
@@ -41,6 +40,8 @@ pub enum Outcome {
     Remove,
     Requeue,
     Reject,
+    /// They were dying, and have been dead-lettered.
+    Depart,
 }
 
 pub enum Got {
@@ -227,6 +228,7 @@ impl State {
         }
         match outcome {
             Outcome::Remove => self.backlog.remove(parcel, context),
+            Outcome::Depart => self.backlog.depart(parcel, context),
             Outcome::Requeue => self.backlog.requeue(parcel),
             Outcome::Reject => self.backlog.bury(*parcel, DeathReason::Rejected, context),
         }
@@ -319,7 +321,7 @@ impl State {
     pub fn take_chores(&mut self, context: &mut Context) -> Chores {
         // What has expired is dead-lettered before the queue itself goes.
         let is_settled = self.backlog.expire(context) > context.now && !self.backlog.has_dying();
-        let dying = self.backlog.take_dying();
+        let dying = self.backlog.next_dying();
         let target = self
             .backlog
             .settings

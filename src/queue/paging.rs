@@ -66,11 +66,13 @@ impl Backlog {
         match (load.owner, &mut self.stored.timetable) {
             (Owner::Lane { lane, .. }, _) => {
                 if let Some(cursor) = self.cursors.get_mut(usize::from(lane)) {
-                    cursor.cache(page::decode(&page)?, context.memory);
+                    cursor.cache(page::decode(&page)?, context.cache);
                     cursor.drop_spent_pages(&self.stored.lanes[usize::from(lane)]);
                 }
             }
             (Owner::Timetable { .. }, Some(timetable)) => {
+                // It may let go of pages that the row names.
+                self.changed = true;
                 timetable.loaded(&load.place, page, context.now)?
             }
             (Owner::Timetable { .. }, None) => {}
@@ -104,8 +106,8 @@ impl Backlog {
         self.cursors.iter().map(Cursor::cached_bytes).sum()
     }
 
-    pub fn drop_caches(&mut self) {
-        self.cursors.iter_mut().for_each(Cursor::drop_cache);
+    pub fn sweep_caches(&mut self) {
+        self.cursors.iter_mut().for_each(Cursor::sweep_cache);
     }
 
     /// Moves all messages in memory to disk.
@@ -129,10 +131,10 @@ impl Backlog {
         let mut keepable = CACHED_PAGES.saturating_sub(lane.first_in_memory());
         lane.flush(owner, writer, |page, blocks| {
             cursor.watch_expiry(page);
-            if let Some(context) = keep.filter(|_| keepable > 0) {
+            if let Some(context) = keep.filter(|context| keepable > 0 && context.cache.is_ample()) {
                 cursor.cache(
                     blocks.iter().filter_map(Span::block).cloned().collect(),
-                    context.memory,
+                    context.cache,
                 );
                 keepable -= 1;
             }

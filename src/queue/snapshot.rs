@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::State;
 use super::backlog::{Backlog, Context};
 use super::block::Payload;
+use super::cursor::Parcel;
 use super::span::{Span, StoredSpan};
 use super::stored::{Change, grow_to_hold};
 use super::timetable::{StoredTimetable, Timetable};
+use crate::death::DeathReason;
 use crate::store::{self, Memory, Position, RowChanges, RowKey, RowKind, SegmentWriter, Segments};
 
 #[derive(Serialize, Deserialize)]
@@ -18,6 +20,7 @@ struct QueueRow {
     position: Position,
     lanes: Vec<LaneRow>,
     timetable: Option<StoredTimetable>,
+    dying: Vec<(Parcel, DeathReason)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,6 +86,7 @@ impl State {
         }
         let row: QueueRow = store::decode(&mut row)?;
         stored.position = row.position;
+        stored.dying = row.dying.into();
         stored.timetable = row
             .timetable
             .map(|row| Timetable::restore(row, segments).map(Box::new))
@@ -127,6 +131,9 @@ impl State {
             }
             cursor.recover(lane);
         }
+        for (parcel, _) in &stored.dying {
+            cursors[usize::from(parcel.lane)].claim(parcel);
+        }
     }
 }
 
@@ -165,6 +172,13 @@ impl Backlog {
         QueueRow {
             position: self.stored.position,
             lanes: lanes.collect(),
+            dying: self
+                .stored
+                .dying
+                .iter()
+                .filter(|(parcel, _)| parcel.persistent)
+                .copied()
+                .collect(),
             timetable: self
                 .stored
                 .timetable

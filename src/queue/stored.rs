@@ -3,15 +3,18 @@
 //! Messages come and go only in `apply`, live and in a replay alike. It reads no clock and knows
 //! nothing of consumers, so the same changes give the same state anywhere.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::block::{Block, BlockHead, Payload};
+use super::cursor::Parcel;
 use super::lane::Lane;
 use super::span::Span;
 use super::timetable::{Slot, Timetable};
 use crate::clock::{Millis, NEVER};
+use crate::death::DeathReason;
 use crate::store::Position;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,6 +32,10 @@ pub enum Change {
         seqs: Range<u64>,
         persistent_bytes: u64,
     },
+    /// These messages are bound for the dead-letter exchange.
+    Bury(Parcel, DeathReason),
+    /// The messages that were buried first have moved on.
+    Depart(Parcel),
     /// The payload's messages wait until they are due, and at least until `not_before`.
     Delay { not_before: Millis },
     /// The waiting messages before this slot are gone.
@@ -40,6 +47,8 @@ pub struct Stored {
     /// By priority.
     pub lanes: Vec<Lane>,
     pub timetable: Option<Box<Timetable>>,
+    /// Alive, but neither ready nor out with a consumer. They leave in this order.
+    pub dying: VecDeque<(Parcel, DeathReason)>,
     /// The last journal record that this state reflects.
     pub position: Position,
 }
@@ -83,6 +92,32 @@ impl Stored {
                 let lane = self.lane_mut(*lane);
                 lane.persistent_bytes -= persistent_bytes;
                 lane.remove(seqs.clone());
+            }
+            (Change::Bury(parcel, reason), _) => {
+                let last = self.dying.back_mut().filter(|(_, why)| why == reason);
+                if !last.is_some_and(|(last, _)| last.extend(parcel)) {
+                    self.dying.push_back((*parcel, *reason));
+                }
+            }
+            (Change::Depart(parcel), _) => {
+                let mut rest = *parcel;
+                while rest.count > 0 {
+                    let (first, _) = self.dying.front_mut().expect("they were buried");
+                    let common = if first.count < rest.count {
+                        *first
+                    } else {
+                        rest
+                    };
+                    first.skip(&common);
+                    rest.skip(&common);
+                    self.dying.pop_front_if(|(first, _)| first.count == 0);
+                }
+                if self.dying.is_empty() {
+                    self.dying.shrink_to(4);
+                }
+                let lane = self.lane_mut(parcel.lane);
+                lane.persistent_bytes -= parcel.persistent_bytes();
+                lane.remove(parcel.seqs());
             }
             (&Change::Delay { not_before }, Some(payload)) => {
                 self.timetable

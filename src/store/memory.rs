@@ -1,4 +1,4 @@
-//! The budget for messages held in memory, shared by all queues.
+//! A budget of memory that all queues share.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,8 +10,8 @@ use super::Signal;
 pub struct Memory {
     used: AtomicUsize,
     budget: usize,
-    /// Raised when messages should move to disk.
-    pub pressure: Signal,
+    /// Raised when memory should be freed.
+    pressure: Arc<Signal>,
     relief: Arc<Notify>,
 }
 
@@ -22,11 +22,11 @@ pub struct Charge {
 }
 
 impl Memory {
-    pub fn new(budget: usize, relief: Arc<Notify>) -> Self {
+    pub fn new(budget: usize, pressure: Arc<Signal>, relief: Arc<Notify>) -> Self {
         Self {
             used: AtomicUsize::new(0),
             budget,
-            pressure: Signal::default(),
+            pressure,
             relief,
         }
     }
@@ -41,7 +41,7 @@ impl Memory {
         })
     }
 
-    /// Messages start moving to disk here, so that publishers seldom meet the budget itself.
+    /// Freeing starts here, so that nobody need wait at the budget itself.
     fn spill_above(&self) -> usize {
         self.budget / 4 * 3
     }

@@ -29,6 +29,9 @@ pub use self::record::{Record, RowKey, RowKind};
 pub use self::segments::{Place, SegmentId, SegmentWriter, Segments, StoredPlace};
 pub use self::signal::Signal;
 
+/// Room for the pages that one queue keeps.
+const LEAST_CACHE_BYTES: usize = 3 * 1024 * 1024;
+
 /// Why the data directory cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -86,7 +89,12 @@ pub type RowChanges = BTreeMap<RowKey, Option<Vec<u8>>>;
 pub struct Store {
     pub journal: Arc<Journal>,
     pub segments: Segments,
+    /// For messages that are not in a segment yet. Publishers wait while it is full.
     pub memory: Arc<Memory>,
+    /// For pages that were read back. Further reads wait while it is full.
+    pub cache: Arc<Memory>,
+    /// Raised when either is tight.
+    pub pressure: Arc<Signal>,
     /// Wakes those who wait in `room`.
     relief: Arc<Notify>,
     /// Rows that are in the journal but not yet in the index.
@@ -150,11 +158,14 @@ impl Store {
             ));
         }
 
-        let relief = Arc::new(Notify::new());
+        let (relief, pressure) = (Arc::new(Notify::new()), Arc::<Signal>::default());
+        let budget = |bytes| Arc::new(Memory::new(bytes, pressure.clone(), relief.clone()));
         let store = Self {
             journal: Journal::resume(&reader, end, journal_file_bytes, relief.clone())?,
             segments: Segments::open(directory.segments(), journal_file_bytes)?,
-            memory: Arc::new(Memory::new(memory_bytes, relief.clone())),
+            memory: budget(memory_bytes),
+            cache: budget((memory_bytes / 2).max(LEAST_CACHE_BYTES)),
+            pressure,
             relief,
             unindexed: Mutex::new(unindexed),
             open: Mutex::new(Some((index, directory))),
@@ -193,9 +204,17 @@ impl Store {
 
     /// Waits until the store is not congested.
     pub async fn room(&self) {
+        self.wait_while(|| self.is_congested()).await;
+    }
+
+    pub async fn room_for_page(&self) {
+        self.wait_while(|| self.cache.is_full()).await;
+    }
+
+    async fn wait_while(&self, is_full: impl Fn() -> bool) {
         loop {
             let relieved = self.relief.notified();
-            if !self.is_congested() {
+            if !is_full() {
                 return;
             }
             relieved.await;

@@ -36,9 +36,11 @@ pub async fn audit(
         Ok((violations.is_empty() || !violations.iter().all(may_yet_arrive)).then_some(()))
     })
     .await;
+    // Messages that were still on their way must not hide the cause.
+    violations.sort_by_key(|violation| matches!(violation, Violation::Lost(..)));
     let verdict = || {
         format!(
-            "{} violations: {:#?}",
+            "{} violations: {:?}",
             violations.len(),
             &violations[..violations.len().min(20)]
         )
