@@ -11,10 +11,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 
+from bench.certificates import self_signed
+
 ROOT = Path(__file__).resolve().parent.parent
 HOST = "127.0.0.1"
-# Each broker also takes the ports this far above its own, for HTTP and for Erlang.
-PORT_OFFSETS = (0, 10_000, 20_000)
+# Each broker also takes the ports this far above its own, for HTTP, Erlang and TLS.
+PORT_OFFSETS = (0, 10_000, 20_000, 1_000)
 START_TIMEOUT_S = 900
 STOP_TIMEOUT_S = 60
 
@@ -30,6 +32,8 @@ class Broker(ABC):
         self.directory = directory
         self.data = directory / "data"
         self.port = 0
+        # Whether it takes AMQP with TLS too, from its next start.
+        self.tls = False
         self.process: subprocess.Popen[bytes] | None = None
 
     @abstractmethod
@@ -44,18 +48,36 @@ class Broker(ABC):
         """Waits for whatever the broker still has to start once it takes connections."""
 
     @property
-    def url(self) -> str:
-        return f"amqp://guest:guest@{HOST}:{self.port}/%2f"
+    def tls_address(self) -> str:
+        return f"{HOST}:{self.port + PORT_OFFSETS[3]}"
+
+    def perf_options(self) -> list[str]:
+        if self.tls:
+            authority = self.directory / "certificate.pem"
+            return [f"--url=amqps://{self.tls_address}", f"--ca-file={authority}"]
+        return [f"--url=amqp://{HOST}:{self.port}"]
+
+    def tls_settings(self) -> list[str]:
+        """The same lines of `rabbitmq.conf` serve both brokers."""
+        if not self.tls:
+            return []
+        certificate, key = self_signed(self.directory, HOST)
+        return [
+            f"listeners.ssl.1 = {self.tls_address}",
+            f"ssl_options.certfile = {certificate}",
+            f"ssl_options.keyfile = {key}",
+        ]
 
     def start(self) -> float:
         """Returns the seconds from launch to the answer to a client's protocol header."""
         self.directory.mkdir(parents=True, exist_ok=True)
         self.port = self.port or free_port()
         log = self.directory / "output.log"
+        command = self.command()
         began = time.monotonic()
         with log.open("ab") as output:
             self.process = subprocess.Popen(
-                self.command(),
+                command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -90,7 +112,7 @@ class Broker(ABC):
 
     def discard(self) -> None:
         self.kill()
-        self.port = 0
+        self.port, self.tls = 0, False
         shutil.rmtree(self.directory, ignore_errors=True)
 
     def memory(self) -> int:
@@ -126,9 +148,12 @@ class Leveret(Broker):
         self.binary = binary
 
     def command(self) -> list[str]:
+        config = self.directory / "leveret.conf"
+        config.write_text("\n".join(self.tls_settings()))
         return [
             str(self.binary),
             "serve",
+            f"--config={config}",
             f"--data-dir={self.data}",
             f"--amqp={HOST}:{self.port}",
             f"--http={HOST}:{self.port + PORT_OFFSETS[1]}",
@@ -151,6 +176,7 @@ class RabbitMQ(Broker):
             str(ROOT / "compat/peers/rabbitmq"),
             str(self.directory),
             str(self.port),
+            *self.tls_settings(),
         ]
 
     def pid(self) -> int:

@@ -72,7 +72,7 @@ class Subject:
             "--json",
             "--timeout=5m",
         ]
-        command += [f"--url={self.broker.url}", f"--broker-pid={self.broker.pid()}"]
+        command += [*self.broker.perf_options(), f"--broker-pid={self.broker.pid()}"]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             reason = done.stderr.partition("\nStack backtrace")[0].strip()
@@ -95,6 +95,8 @@ class Trial:
     # Whether it is too long for more than one round, unless more are asked for.
     long: bool = False
     leveret_only: bool = False
+    # Whether the load comes over TLS, which needs a fresh broker.
+    tls: bool = False
 
 
 def with_costs(value: float, report: Report, size: int | None = None) -> Sample:

@@ -131,6 +131,11 @@ FOOTPRINT = [
 WIDTH = [
     timed("plain", "256 B, each acked, as those below", arguments="acked"),
     feature("varied", "own properties, headers and key"),
+    replace(
+        timed("tls", "over TLS 1.3", arguments="acked", half_of="plain"),
+        fresh=True,
+        tls=True,
+    ),
     feature("ttl", "a message TTL on the queue"),
     feature("priorities", "10 in turn"),
     timed("priorities-x10", "100 in turn", arguments="priorities --priorities 100"),

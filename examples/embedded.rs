@@ -1,6 +1,5 @@
 //! Runs a broker inside this program, as a test would, and restarts it on the same directory.
 
-use std::net::Ipv4Addr;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -51,10 +50,7 @@ async fn main() -> Result<()> {
 }
 
 async fn start(data_dir: &Path) -> Result<(Broker, Connection, Channel)> {
-    let mut config = Config::new(data_dir.to_path_buf());
-    // Port 0 picks a free port.
-    config.amqp = (Ipv4Addr::LOCALHOST, 0).into();
-    config.http = (Ipv4Addr::LOCALHOST, 0).into();
+    let config = Config::new(data_dir).on_free_ports();
     let broker = Broker::start(config).await?;
     println!("a broker listens on {}", broker.amqp_addr());
 

@@ -5,9 +5,7 @@
 //! # #[tokio::main]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let data_dir = tempfile::tempdir()?;
-//! let mut config = leveret::Config::new(data_dir.path());
-//! config.amqp.set_port(0);
-//! config.http.set_port(0);
+//! let config = leveret::Config::new(data_dir.path()).on_free_ports();
 //! let broker = leveret::Broker::start(config).await?;
 //! println!("amqp://guest:guest@{}/%2F", broker.amqp_addr());
 //! broker.shutdown().await?;
@@ -37,21 +35,24 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tokio::net::TcpListener;
 use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_util::sync::CancellationToken;
 
 use crate::broker::Node;
 pub use crate::config::{
-    AuthMechanism, Config, ConfigError, DefaultPermissions, ResourceLimit, Secret,
+    AuthMechanism, CertLogin, Config, ConfigError, DefaultPermissions, LoginField, ResourceLimit,
+    SanType, Secret, TlsConfig, TlsVersion,
 };
+use crate::net::{Listeners, Tls, http};
+pub use crate::peer::Endpoint;
 pub use crate::store::StoreError;
 
 /// Why a broker could not start, or had to stop.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A setting is out of range.
+    /// A setting, or a file that one names, is wrong.
     #[error(transparent)]
     Config(#[from] ConfigError),
     /// The data directory cannot be opened.
@@ -70,6 +71,8 @@ pub struct Broker {
     node: Arc<Node>,
     amqp_addr: SocketAddr,
     http_addr: SocketAddr,
+    endpoints: Vec<Endpoint>,
+    certificates: Vec<Arc<Tls>>,
     running: JoinHandle<()>,
 }
 
@@ -77,44 +80,69 @@ impl Broker {
     /// Recovers what the data directory holds, and returns once clients can connect.
     pub async fn start(config: Config) -> Result<Self, Error> {
         config.validate()?;
-        let addresses = (config.amqp, config.http, config.metrics_addr());
         let runtime = Handle::current();
         let opened = tokio::task::spawn_blocking(move || Node::open(config, runtime)).await;
         let (node, workers) = opened.map_err(|error| Error::Failed(error.to_string()))??;
-        let ((amqp, amqp_addr), (http, http_addr), (metrics, _)) = (
-            listen(addresses.0)?,
-            listen(addresses.1)?,
-            listen(addresses.2)?,
-        );
+        let listeners = Listeners::bind(&node.config)?;
+        let endpoints = listeners.endpoints();
+        let (amqp_addr, http_addr) = (listeners.amqp[0].addr, listeners.http[0].addr);
 
-        let serving = [http, metrics]
-            .map(|listener| tokio::spawn(management::serve(listener, node.stopping.clone())));
-        let connections = net::serve(node.clone(), amqp);
-        let running = tokio::spawn(async move {
-            connections.await;
-            workers.stop().await;
-            for task in serving {
-                // A client that holds a request open must not hold up the stop.
-                task.abort();
-                let _ = task.await;
+        // HTTP outlasts AMQP, so that probes and scrapes see the stop.
+        let (mut beside, stop_beside) = (JoinSet::new(), CancellationToken::new());
+        for (listeners, routes) in [
+            (listeners.http, management::router()),
+            (listeners.metrics, management::router()),
+        ] {
+            let server = http::Server::new(routes, &node.config, stop_beside.clone());
+            for listener in listeners {
+                beside.spawn(server.clone().serve(listener));
             }
+        }
+        for tls in &listeners.certificates {
+            let following = stop_beside
+                .clone()
+                .run_until_cancelled_owned(tls.clone().follow_files());
+            beside.spawn(async { following.await.unwrap_or_default() });
+        }
+        let amqp = listeners.amqp.into_iter();
+        let connections =
+            JoinSet::from_iter(amqp.map(|listener| net::amqp::serve(node.clone(), listener)));
+        let running = tokio::spawn(async move {
+            connections.join_all().await;
+            stop_beside.cancel();
+            beside.join_all().await;
+            workers.stop().await;
         });
         Ok(Self {
             node,
             amqp_addr,
             http_addr,
+            endpoints,
+            certificates: listeners.certificates,
             running,
         })
     }
 
-    /// Where it listens for AMQP.
+    /// Where it listens for AMQP: the first plain address, or else the first with TLS.
     pub fn amqp_addr(&self) -> SocketAddr {
         self.amqp_addr
     }
 
-    /// Where it listens for HTTP.
+    /// Where it serves the management API: the plain address, or else the one with TLS.
     pub fn http_addr(&self) -> SocketAddr {
         self.http_addr
+    }
+
+    /// Every address that it listens on.
+    pub fn endpoints(&self) -> &[Endpoint] {
+        &self.endpoints
+    }
+
+    /// Reads the TLS files again now. If they are unusable, it logs why and keeps what it has.
+    pub async fn reload_certificates(&self) {
+        for tls in &self.certificates {
+            tls.reload(true).await;
+        }
     }
 
     /// Returns if storage fails, upon which the broker stops by itself. `shutdown` gives the cause.
@@ -140,8 +168,7 @@ impl Drop for Broker {
     }
 }
 
-fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
-    let bound = net::listen(address)
-        .and_then(|listener| listener.local_addr().map(|bound| (listener, bound)));
-    bound.map_err(|error| Error::Listen(address, error))
+/// Checks that the TLS files of a configuration are usable, without starting a broker.
+pub fn check_certificates(config: &Config) -> Result<(), ConfigError> {
+    net::load_certificates(config).map(drop)
 }

@@ -1,7 +1,18 @@
-//! Who is at the other end of a socket.
+//! The two ends of a socket.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+
+/// An address that the broker listens on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Endpoint {
+    /// As RabbitMQ names it: `amqp`, `amqp/ssl`, `http`, `https`, `http/prometheus` or
+    /// `https/prometheus`.
+    pub protocol: &'static str,
+    /// With the port that was picked, if any was.
+    pub addr: SocketAddr,
+}
 
 /// Behind a proxy that speaks the PROXY protocol, both addresses are the ones that it reported.
 #[derive(Clone, Debug)]
@@ -9,6 +20,8 @@ pub struct Peer {
     pub addr: SocketAddr,
     /// The address that the peer connected to.
     pub local_addr: SocketAddr,
+    /// That proxy's own address.
+    pub proxy: Option<IpAddr>,
     pub tls: Option<Arc<TlsDetails>>,
 }
 
@@ -30,8 +43,10 @@ pub struct Certificate {
 }
 
 impl Peer {
+    /// Anyone can write a PROXY header, so it alone never makes a peer local.
     pub fn is_loopback(&self) -> bool {
-        self.addr.ip().to_canonical().is_loopback()
+        let is_local = |ip: IpAddr| ip.to_canonical().is_loopback();
+        is_local(self.addr.ip()) && self.proxy.is_none_or(is_local)
     }
 
     pub fn certificate(&self) -> Option<&Certificate> {

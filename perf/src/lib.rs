@@ -17,6 +17,7 @@ mod topology;
 mod workloads;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -26,6 +27,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::client::Endpoint;
+pub use crate::client::tls_client;
 use crate::job::{Context, Control, Job};
 use crate::measure::Process;
 use crate::settings::Overrides;
@@ -42,6 +44,9 @@ pub struct Args {
     /// The broker
     #[arg(long, default_value = "amqp://guest:guest@127.0.0.1:5672/%2f")]
     url: String,
+    /// With amqps://, the certificate authorities to trust, as PEM [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -65,7 +70,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     let workload = workloads::find(&args.workload)?;
     let context = Context {
-        endpoint: Endpoint::new(&args.url, args.timeout)?,
+        endpoint: Endpoint::new(&args.url, args.ca_file.as_deref(), args.timeout)?,
         broker: args.broker_pid.map(Process::new).transpose()?,
         interrupted: catch_interrupts()?,
         progress: indicatif::MultiProgress::new(),

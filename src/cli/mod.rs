@@ -8,7 +8,7 @@ use clap::Parser;
 #[command(name = "leveret", version, about)]
 enum Command {
     /// Run the broker
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Generate load against any AMQP 0-9-1 broker, and check what arrives
     Perf(Box<leveret_perf::Args>),
 }
@@ -20,7 +20,7 @@ pub fn run() -> anyhow::Result<()> {
         eprintln!("warning: cannot raise the limit on open files: {error}");
     }
     match command {
-        Command::Serve(args) => serve::run(args),
+        Command::Serve(args) => serve::run(*args),
         Command::Perf(args) => leveret_perf::run(*args),
     }
 }

@@ -1,14 +1,14 @@
 //! `leveret serve`: runs a broker until a signal stops it.
 
 use std::io::{self, IsTerminal};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Context;
 use leveret::{Broker, Config, ConfigError};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::info;
 use tracing::level_filters::LevelFilter;
+use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
 
 #[derive(clap::Args)]
@@ -16,36 +16,92 @@ pub struct Args {
     /// Where messages and definitions are stored; created if missing
     #[arg(long, value_name = "DIR", default_value = "leveret-data")]
     data_dir: PathBuf,
-    /// IP address and port for AMQP; port 0 picks a free one [default: 127.0.0.1:5672]
+    /// A file in the syntax of rabbitmq.conf, or a directory of them; flags override it; repeatable
+    #[arg(long, value_name = "FILE")]
+    config: Vec<PathBuf>,
+    /// Check the settings and exit
+    #[arg(long)]
+    check: bool,
+    /// The IP address of each listener that is given none, such as 0.0.0.0
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    bind: IpAddr,
+    /// IP address and port for AMQP; port 0 picks a free one; repeatable [default: port 5672]
     #[arg(long, value_name = "ADDR")]
-    amqp: Option<SocketAddr>,
-    /// IP address and port for HTTP [default: 127.0.0.1:15672]
+    amqp: Vec<SocketAddr>,
+    /// IP address and port for AMQP with TLS; repeatable
+    #[arg(long, value_name = "ADDR")]
+    amqps: Vec<SocketAddr>,
+    /// IP address and port for the management API [default: port 15672]
     #[arg(long, value_name = "ADDR")]
     http: Option<SocketAddr>,
+    /// IP address and port for the management API with TLS
+    #[arg(long, value_name = "ADDR")]
+    https: Option<SocketAddr>,
     /// IP address and port for metrics [default: the HTTP address, 20 ports up]
     #[arg(long, value_name = "ADDR")]
     metrics: Option<SocketAddr>,
-    /// A file of settings in the syntax of rabbitmq.conf; flags override it
+    /// The certificate chain for every TLS listener, as PEM
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    tls_cert: Option<PathBuf>,
+    /// Its private key [default: in the certificate's file]
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// A definitions file, or a directory of them, to import at the start
+    #[arg(long, value_name = "FILE")]
+    definitions: Option<PathBuf>,
+    /// off, error, warn, info, debug or trace [default: RUST_LOG, or else info]
+    #[arg(long, value_name = "LEVEL")]
+    log_level: Option<LevelFilter>,
+    /// How each line of the log is written [default: text]
+    #[arg(long, value_name = "FORMAT", value_parser = ["text", "json"])]
+    log_format: Option<String>,
 }
 
 impl Args {
-    fn into_config(self) -> Result<Config, ConfigError> {
-        let mut config = Config::new(self.data_dir);
-        if let Some(path) = self.config {
-            config.apply_file(path)?;
+    /// Also gives the notes on the files.
+    fn config(&self) -> Result<(Config, Vec<String>), ConfigError> {
+        let mut config = Config::new(&self.data_dir).on_ip(self.bind);
+        let notes = config.apply_files(&self.config)?;
+        config.apply_environment()?;
+        for (flag, listeners) in [
+            (&self.amqp, &mut config.amqp),
+            (&self.amqps, &mut config.amqps),
+        ] {
+            if !flag.is_empty() {
+                listeners.clone_from(flag);
+            }
         }
-        config.amqp = self.amqp.unwrap_or(config.amqp);
-        config.http = self.http.unwrap_or(config.http);
+        config.http = self.http.or(config.http);
+        config.https = self.https.or(config.https);
         config.metrics = self.metrics.or(config.metrics);
-        Ok(config)
+        if self.tls_cert.is_some() {
+            for tls in [
+                &mut config.amqp_tls,
+                &mut config.http_tls,
+                &mut config.metrics_tls,
+            ] {
+                (tls.certfile, tls.keyfile) = (self.tls_cert.clone(), self.tls_key.clone());
+            }
+        }
+        config.load_definitions = self.definitions.clone().or(config.load_definitions);
+        config.log_level = self.log_level.unwrap_or(config.log_level);
+        if let Some(format) = &self.log_format {
+            config.log_json = format == "json";
+        }
+        config.validate()?;
+        Ok((config, notes))
     }
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = args.into_config()?;
-    log_to_stderr();
+    let (config, notes) = args.config()?;
+    log_to_stderr(&config, args.log_level.is_none());
+    notes.iter().for_each(|note| warn!("{note}"));
+    if args.check {
+        leveret::check_certificates(&config)?;
+        info!("the settings are valid");
+        return Ok(());
+    }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .build();
@@ -58,33 +114,45 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     // Installed first, so that a signal during recovery also ends in a clean stop.
     let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
+    let mut hangup = signal(SignalKind::hangup()).context("cannot handle SIGHUP")?;
     let broker = Broker::start(config).await?;
     // Scripts wait for this line. As part of the message, the addresses are never coloured.
-    info!(
-        "ready amqp={} http={}",
-        broker.amqp_addr(),
-        broker.http_addr()
-    );
-    tokio::select! {
-        _ = terminate.recv() => info!("stopping on SIGTERM"),
-        _ = interrupt.recv() => info!("stopping on SIGINT"),
-        () = broker.failed() => {}
+    let endpoints = broker.endpoints().iter();
+    let endpoints =
+        Vec::from_iter(endpoints.map(|each| format!("{}={}", each.protocol, each.addr)));
+    info!("ready {}", endpoints.join(" "));
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break info!("stopping on SIGTERM"),
+            _ = interrupt.recv() => break info!("stopping on SIGINT"),
+            _ = hangup.recv() => broker.reload_certificates().await,
+            () = broker.failed() => break,
+        }
     }
     broker.shutdown().await?;
     info!("stopped");
     Ok(())
 }
 
-fn log_to_stderr() {
+fn log_to_stderr(config: &Config, heeds_variable: bool) {
+    let variable = std::env::var(EnvFilter::DEFAULT_ENV)
+        .ok()
+        .filter(|_| heeds_variable);
     let filter = EnvFilter::builder()
-        .with_default_directive(LevelFilter::INFO.into())
-        .from_env_lossy();
+        .with_default_directive(config.log_level.into())
+        .parse_lossy(variable.unwrap_or_default());
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
         // Reporting a failed write to a closed stderr would panic.
         .log_internal_errors(false);
-    if io::stderr().is_terminal() {
+    if config.log_json {
+        logger
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .init();
+    } else if io::stderr().is_terminal() {
         logger.init();
     } else {
         logger.with_ansi(false).init();
@@ -113,8 +181,11 @@ mod tests {
         let Command::Serve(args) = Command::try_parse_from(words)? else {
             anyhow::bail!("not parsed as serve");
         };
-        let config = args.into_config()?;
-        assert_eq!((config.amqp.port(), config.http.port()), (3, 2));
+        let (config, _) = args.config()?;
+        assert_eq!(
+            (config.amqp[0].port(), config.http.map(|http| http.port())),
+            (3, Some(2))
+        );
         assert_eq!(config.data_dir.as_os_str(), "leveret-data");
         Ok(())
     }

@@ -1,89 +1,199 @@
-//! The keys of the configuration file. A new key is one more row in [`KEYS`].
+//! The keys that Leveret acts on. They are applied in the order of these tables, not of the file.
 
-use std::ops::RangeInclusive;
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::key::{Key, Outcome, Setting, list, milliseconds, number, text};
 use super::value::{self, Unit};
-use super::{Config, KIB, MIB};
+use super::{Config, HTTP_PORT, KIB, METRICS_PORT_OFFSET, MIB};
 
-pub struct Key {
-    /// A final `*` stands for a name of the user's choice.
-    pub name: &'static str,
-    setting: Setting,
+const HTTPS_PORT: u16 = 15671;
+const MOST_MILLISECONDS: u64 = u32::MAX as u64;
+
+pub fn all() -> impl Iterator<Item = &'static Key> {
+    [
+        LISTENERS,
+        AMQP_TLS,
+        HTTP_TLS,
+        METRICS_TLS,
+        ACCESS,
+        LIMITS,
+        OTHERS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
-enum Setting {
-    /// `set` sees only numbers within `range`, so its casts lose nothing.
-    Number {
-        unit: Unit,
-        range: RangeInclusive<u64>,
-        get: fn(&Config) -> u64,
-        set: fn(&mut Config, u64),
-    },
-    /// Fails with a description of what it expects.
-    Text(fn(&mut Config, &str) -> Result<(), &'static str>),
-    /// One of a list. `clear` runs before a file's first, and `set` also gets what `*` matched.
-    Member {
-        clear: fn(&mut Config),
-        set: fn(&mut Config, &str, &str) -> Result<(), &'static str>,
-    },
-}
-
-macro_rules! text {
-    ($name:literal, $($field:ident).+, $parse:expr) => {
-        Key {
-            name: $name,
-            setting: Setting::Text(|config, text| $parse(text).map(|value| config.$($field).+ = value)),
-        }
+/// Keys for the IP address and the port of a listener, either of which switches it on.
+macro_rules! address {
+    ($name:literal, $part:ident, $field:ident, $default:expr) => {
+        Key::new($name, |config, text| {
+            let default = $default(&*config);
+            $part(config.$field.get_or_insert(default), text)
+        })
     };
 }
 
-macro_rules! milliseconds {
-    ($name:literal, $field:ident, $range:expr) => {
-        Key {
-            name: $name,
-            setting: Setting::Number {
-                unit: Unit::Milliseconds,
-                range: $range,
-                get: |config| config.$field.as_millis().try_into().unwrap_or(u64::MAX),
-                set: |config, number| config.$field = Duration::from_millis(number),
-            },
-        }
-    };
+fn set_ip(address: &mut SocketAddr, text: &str) -> Outcome {
+    value::ip(text).map(|ip| address.set_ip(ip))
 }
 
-/// A row for an integer field of [`Config`].
-macro_rules! number {
-    ($name:literal, $field:ident, $unit:ident, $range:expr) => {
-        Key {
-            name: $name,
-            setting: Setting::Number {
-                unit: Unit::$unit,
-                range: $range,
-                get: |config| config.$field as u64,
-                set: |config, number| config.$field = number as _,
-            },
-        }
-    };
+fn set_port(address: &mut SocketAddr, text: &str) -> Outcome {
+    value::port(text).map(|port| address.set_port(port))
 }
 
-static KEYS: &[Key] = &[
+fn default_http(config: &Config) -> SocketAddr {
+    (config.default_ip, HTTP_PORT).into()
+}
+
+fn default_https(config: &Config) -> SocketAddr {
+    (config.default_ip, HTTPS_PORT).into()
+}
+
+fn default_metrics_https(config: &Config) -> SocketAddr {
+    (
+        config.default_metrics_addr().ip(),
+        HTTPS_PORT + METRICS_PORT_OFFSET,
+    )
+        .into()
+}
+
+/// As in RabbitMQ, HTTPS replaces HTTP unless that has keys too, which are applied later.
+fn only_https(config: &mut Config) -> &mut SocketAddr {
+    let default = default_https(config);
+    config.http = None;
+    config.https.get_or_insert(default)
+}
+
+static LISTENERS: &[Key] = &[
     Key {
         name: "listeners.tcp.*",
-        setting: Setting::Text(|config, text| {
-            value::listener(text, config.amqp.ip()).map(|address| config.amqp = address)
-        }),
+        setting: Setting::Member {
+            clear: |config| config.amqp.clear(),
+            set: |config, _, text| {
+                value::listener(text, config.default_ip).map(|address| config.amqp.push(address))
+            },
+        },
     },
     Key {
-        name: "management.tcp.ip",
-        setting: Setting::Text(|config, text| value::ip(text).map(|ip| config.http.set_ip(ip))),
+        name: "listeners.ssl.*",
+        setting: Setting::Member {
+            clear: |config| config.amqps.clear(),
+            set: |config, _, text| {
+                value::listener(text, config.default_ip).map(|address| config.amqps.push(address))
+            },
+        },
     },
-    Key {
-        name: "management.tcp.port",
-        setting: Setting::Text(|config, text| {
-            value::port(text).map(|port| config.http.set_port(port))
-        }),
-    },
+    Key::new("listeners.tcp", |config, text| {
+        value::none(text).map(|()| config.amqp.clear())
+    }),
+    Key::new("listeners.ssl", |config, text| {
+        value::none(text).map(|()| config.amqps.clear())
+    }),
+    Key::new("management.ssl.ip", |config, text| {
+        set_ip(only_https(config), text)
+    }),
+    Key::new("management.ssl.port", |config, text| {
+        set_port(only_https(config), text)
+    }),
+    address!("management.listener.ip", set_ip, http, default_http),
+    address!("management.listener.port", set_port, http, default_http),
+    address!("management.tcp.ip", set_ip, http, default_http),
+    address!("management.tcp.port", set_port, http, default_http),
+    address!(
+        "prometheus.ssl.ip",
+        set_ip,
+        metrics_https,
+        default_metrics_https
+    ),
+    address!(
+        "prometheus.ssl.port",
+        set_port,
+        metrics_https,
+        default_metrics_https
+    ),
+    address!(
+        "prometheus.tcp.ip",
+        set_ip,
+        metrics,
+        Config::default_metrics_addr
+    ),
+    address!(
+        "prometheus.tcp.port",
+        set_port,
+        metrics,
+        Config::default_metrics_addr
+    ),
+    text!("proxy_protocol", proxy_protocol, value::boolean),
+    milliseconds!(
+        "handshake_timeout",
+        handshake_timeout,
+        1..=MOST_MILLISECONDS
+    ),
+    milliseconds!(
+        "management.ssl.request_timeout",
+        http_request_timeout,
+        1..=MOST_MILLISECONDS
+    ),
+    milliseconds!(
+        "management.tcp.request_timeout",
+        http_request_timeout,
+        1..=MOST_MILLISECONDS
+    ),
+    milliseconds!(
+        "management.ssl.idle_timeout",
+        http_idle_timeout,
+        1..=MOST_MILLISECONDS
+    ),
+    milliseconds!(
+        "management.tcp.idle_timeout",
+        http_idle_timeout,
+        1..=MOST_MILLISECONDS
+    ),
+];
+
+macro_rules! tls_keys {
+    ($prefix:literal, $tls:ident) => {
+        &[
+            text!(concat!($prefix, ".certfile"), $tls.certfile, value::path),
+            text!(concat!($prefix, ".keyfile"), $tls.keyfile, value::path),
+            text!(
+                concat!($prefix, ".cacertfile"),
+                $tls.cacertfile,
+                value::path
+            ),
+            text!(concat!($prefix, ".verify"), $tls.verify_peer, value::verify),
+            Key::new(concat!($prefix, ".fail_if_no_peer_cert"), |config, text| {
+                value::boolean(text).map(|fails| config.$tls.fail_if_no_peer_cert = Some(fails))
+            }),
+            number!(concat!($prefix, ".depth"), $tls.depth, Count, 0..=255),
+            text!(
+                concat!($prefix, ".honor_cipher_order"),
+                $tls.honor_cipher_order,
+                value::boolean
+            ),
+            text!(
+                concat!($prefix, ".reuse_sessions"),
+                $tls.reuse_sessions,
+                value::boolean
+            ),
+            list!(
+                concat!($prefix, ".versions.*"),
+                $tls.versions,
+                value::tls_version
+            ),
+            list!(concat!($prefix, ".ciphers.*"), $tls.ciphers, |text| {
+                value::name(text).map(Some)
+            }),
+        ]
+    };
+}
+
+static AMQP_TLS: &[Key] = tls_keys!("ssl_options", amqp_tls);
+static HTTP_TLS: &[Key] = tls_keys!("management.ssl", http_tls);
+static METRICS_TLS: &[Key] = tls_keys!("prometheus.ssl", metrics_tls);
+
+static ACCESS: &[Key] = &[
     text!("default_user", default_user, value::name),
     text!("default_pass", default_pass, value::secret),
     text!("default_vhost", default_vhost, value::name),
@@ -102,21 +212,6 @@ static KEYS: &[Key] = &[
         default_permissions.read,
         value::any
     ),
-    text!("cluster_name", cluster_name, value::name),
-    text!("default_queue_type", default_queue_type, value::queue_type),
-    text!("load_definitions", load_definitions, value::path),
-    text!("disk_free_limit.absolute", disk_free_limit, value::absolute),
-    text!("disk_free_limit.relative", disk_free_limit, value::multiple),
-    text!(
-        "vm_memory_high_watermark.absolute",
-        memory_limit,
-        value::absolute
-    ),
-    text!(
-        "vm_memory_high_watermark.relative",
-        memory_limit,
-        value::fraction
-    ),
     Key {
         name: "default_user_tags.*",
         setting: Setting::Member {
@@ -124,6 +219,9 @@ static KEYS: &[Key] = &[
             set: |config, tag, text| value::membership(&mut config.default_user_tags, tag, text),
         },
     },
+    Key::new("loopback_users", |config, text| {
+        value::none(text).map(|()| config.loopback_users.clear())
+    }),
     Key {
         name: "loopback_users.*",
         setting: Setting::Member {
@@ -132,29 +230,49 @@ static KEYS: &[Key] = &[
             set: |config, user, text| value::membership(&mut config.loopback_users, user, text),
         },
     },
-    Key {
-        name: "loopback_users",
-        setting: Setting::Text(|config, text| {
-            value::none(text).map(|()| config.loopback_users.clear())
-        }),
-    },
-    Key {
-        name: "auth_mechanisms.*",
-        setting: Setting::Member {
-            clear: |config| config.auth_mechanisms.clear(),
-            set: |config, _, text| {
-                value::mechanism(text).map(|found| config.auth_mechanisms.push(found))
-            },
-        },
-    },
-    milliseconds!("handshake_timeout", handshake_timeout, 1..=u32::MAX as u64),
-    milliseconds!("consumer_timeout", consumer_timeout, 1..=u64::MAX >> 16),
-    milliseconds!("shutdown_grace", shutdown_grace, 0..=u32::MAX as u64),
-    number!("parking.max_bytes", parking_max_bytes, Bytes, 0..=u64::MAX),
+    list!("auth_mechanisms.*", auth_mechanisms, value::mechanism),
+    text!("ssl_cert_login_from", cert_login.from, value::login_field),
+    text!(
+        "ssl_cert_login_san_type",
+        cert_login.san_type,
+        value::san_type
+    ),
+    number!(
+        "ssl_cert_login_san_index",
+        cert_login.san_index,
+        Count,
+        0..=u16::MAX as u64
+    ),
+];
+
+static LIMITS: &[Key] = &[
     number!("heartbeat", heartbeat, Seconds, 0..=u16::MAX as u64),
     number!("frame_max", frame_max, Bytes, 4 * KIB..=128 * MIB),
-    number!("channel_max", channel_max, Count, 1..=u16::MAX as u64),
+    // To RabbitMQ, 0 is the protocol's most.
+    Key {
+        name: "channel_max",
+        setting: Setting::Number {
+            unit: Unit::Count,
+            range: 0..=u16::MAX as u64,
+            get: |config| config.channel_max.into(),
+            set: |config, most| config.channel_max = if most == 0 { u16::MAX } else { most as u16 },
+        },
+    },
     number!("max_message_size", max_message_size, Bytes, 1..=512 * MIB),
+    milliseconds!("consumer_timeout", consumer_timeout, 1..=u64::MAX >> 16),
+    text!("disk_free_limit.relative", disk_free_limit, value::multiple),
+    text!("disk_free_limit.absolute", disk_free_limit, value::absolute),
+    text!(
+        "vm_memory_high_watermark.relative",
+        memory_limit,
+        value::fraction
+    ),
+    text!(
+        "vm_memory_high_watermark.absolute",
+        memory_limit,
+        value::absolute
+    ),
+    number!("parking.max_bytes", parking_max_bytes, Bytes, 0..=u64::MAX),
     number!(
         "journal.file_size",
         journal_file_size,
@@ -169,73 +287,15 @@ static KEYS: &[Key] = &[
     ),
 ];
 
-impl Key {
-    /// Finds the key for a name in lower case, or says which is nearest.
-    pub fn find(name: &str) -> Result<&'static Self, String> {
-        KEYS.iter().find(|key| key.matches(name)).ok_or_else(|| {
-            let likeness = |key: &&Self| strsim::normalized_damerau_levenshtein(key.name, name);
-            let nearest = KEYS
-                .iter()
-                .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-            let nearest = nearest.map_or("", |key| key.name).replace('*', "default");
-            format!("unknown key {name:?}; the nearest is {nearest:?}")
-        })
-    }
-
-    pub fn is_list(&self) -> bool {
-        matches!(self.setting, Setting::Member { .. })
-    }
-
-    pub fn apply(
-        &self,
-        config: &mut Config,
-        name: &str,
-        text: &str,
-        is_first: bool,
-    ) -> Result<(), String> {
-        let outcome = match &self.setting {
-            Setting::Member { clear, set } => {
-                if is_first {
-                    clear(config);
-                }
-                set(config, &name[self.name.len() - 1..], text).map_err(str::to_owned)
-            }
-            Setting::Text(set) => set(config, text).map_err(str::to_owned),
-            Setting::Number {
-                unit, range, set, ..
-            } => unit
-                .parse(text)
-                .filter(|number| range.contains(number))
-                .map(|number| set(config, number))
-                .ok_or_else(|| unit.describe(range)),
-        };
-        outcome.map_err(|expected| format!("{} must be {expected}, not {text:?}", self.name))
-    }
-
-    fn matches(&self, name: &str) -> bool {
-        match self.name.strip_suffix('*') {
-            Some(prefix) => name
-                .strip_prefix(prefix)
-                .is_some_and(|rest| !rest.is_empty() && !rest.contains('.')),
-            None => self.name == name,
-        }
-    }
-}
-
-/// Holds fields that were set directly to the same limits as the file.
-pub fn check_ranges(config: &Config) -> Result<(), String> {
-    for Key { name, setting } in KEYS {
-        if let Setting::Number {
-            unit, range, get, ..
-        } = setting
-            && !range.contains(&get(config))
-        {
-            return Err(format!(
-                "{name} must be {}, not {}",
-                unit.describe(range),
-                get(config)
-            ));
-        }
-    }
-    Ok(())
-}
+static OTHERS: &[Key] = &[
+    text!("cluster_name", cluster_name, value::name),
+    text!("default_queue_type", default_queue_type, value::queue_type),
+    text!("management.load_definitions", load_definitions, value::path),
+    text!("load_definitions", load_definitions, value::path),
+    text!("definitions.local.path", load_definitions, value::path),
+    milliseconds!("shutdown_grace", shutdown_grace, 0..=MOST_MILLISECONDS),
+    text!("log.default.level", log_level, value::log_level),
+    text!("log.file.level", log_level, value::log_level),
+    text!("log.console.level", log_level, value::log_level),
+    text!("log.console.formatter", log_json, value::is_json),
+];

@@ -1,21 +1,31 @@
-//! The broker's settings: defaults, then a file, then whatever the caller sets.
+//! The broker's settings: defaults, then files, then the environment, then whatever the caller sets.
 
+mod apply;
 mod file;
+mod foreign;
+mod key;
 mod keys;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod types;
 mod value;
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tracing::level_filters::LevelFilter;
+
+pub use self::file::read_text;
+pub use self::tls::{CertLogin, LoginField, SanType, TlsConfig, TlsVersion};
 pub use self::types::{AuthMechanism, DefaultPermissions, ResourceLimit, Secret};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
+const HTTP_PORT: u16 = 15672;
+const DEFAULT_PASSWORD: &str = "guest";
 const METRICS_PORT_OFFSET: u16 = 20;
 
 /// How a broker starts. In any address, port 0 picks a free port.
@@ -25,11 +35,31 @@ pub struct Config {
     /// Holds everything that the broker stores. It is created if missing.
     pub data_dir: PathBuf,
     /// Where AMQP clients connect.
-    pub amqp: SocketAddr,
-    /// Where HTTP is served.
-    pub http: SocketAddr,
+    pub amqp: Vec<SocketAddr>,
+    /// Where they connect with TLS.
+    pub amqps: Vec<SocketAddr>,
+    /// TLS for `amqps`.
+    pub amqp_tls: TlsConfig,
+    /// Whom a client's certificate stands for.
+    pub cert_login: CertLogin,
+    /// Whether every AMQP connection starts with a header of the PROXY protocol.
+    pub proxy_protocol: bool,
+    /// Where the management API is served.
+    pub http: Option<SocketAddr>,
+    /// Where it is served with TLS.
+    pub https: Option<SocketAddr>,
+    /// TLS for `https`.
+    pub http_tls: TlsConfig,
     /// Overrides the default of [`Config::metrics_addr`].
     pub metrics: Option<SocketAddr>,
+    /// Where metrics are served with TLS.
+    pub metrics_https: Option<SocketAddr>,
+    /// TLS for `metrics_https`.
+    pub metrics_tls: TlsConfig,
+    /// How long an HTTP connection may go without a request's whole header arriving.
+    pub http_request_timeout: Duration,
+    /// How long the body of an HTTP request or response may stall.
+    pub http_idle_timeout: Duration,
     /// The largest message body accepted, in bytes.
     pub max_message_size: usize,
     /// How long a client may take from connecting to `connection.open`.
@@ -74,6 +104,12 @@ pub struct Config {
     pub shutdown_grace: Duration,
     /// How many bytes of messages may be parked before the oldest go.
     pub parking_max_bytes: u64,
+    /// What `leveret serve` logs. A program that embeds the broker sets up `tracing` itself.
+    pub log_level: LevelFilter,
+    /// Whether `leveret serve` logs a JSON object a line.
+    pub log_json: bool,
+    /// For a listener that a file gives no IP address.
+    default_ip: IpAddr,
 }
 
 /// Why a configuration was refused.
@@ -108,9 +144,19 @@ impl Config {
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
         Self {
             data_dir: data_dir.into(),
-            amqp: (Ipv4Addr::LOCALHOST, 5672).into(),
-            http: (Ipv4Addr::LOCALHOST, 15672).into(),
+            amqp: vec![(Ipv4Addr::LOCALHOST, 5672).into()],
+            amqps: Vec::new(),
+            amqp_tls: TlsConfig::default(),
+            cert_login: CertLogin::default(),
+            proxy_protocol: false,
+            http: Some((Ipv4Addr::LOCALHOST, HTTP_PORT).into()),
+            https: None,
+            http_tls: TlsConfig::default(),
             metrics: None,
+            metrics_https: None,
+            metrics_tls: TlsConfig::default(),
+            http_request_timeout: Duration::from_secs(30),
+            http_idle_timeout: Duration::from_secs(60),
             max_message_size: 16 * MIB as usize,
             handshake_timeout: Duration::from_secs(10),
             heartbeat: 60,
@@ -119,7 +165,7 @@ impl Config {
             journal_file_size: 32 * MIB,
             message_memory: 8 * MIB as usize,
             default_user: "guest".into(),
-            default_pass: "guest".into(),
+            default_pass: DEFAULT_PASSWORD.into(),
             default_vhost: "/".into(),
             default_user_tags: vec!["administrator".into()],
             default_permissions: DefaultPermissions {
@@ -137,40 +183,125 @@ impl Config {
             consumer_timeout: Duration::from_secs(30 * 60),
             shutdown_grace: Duration::from_secs(5),
             parking_max_bytes: 1024 * MIB,
+            log_level: LevelFilter::INFO,
+            log_json: false,
+            default_ip: Ipv4Addr::LOCALHOST.into(),
         }
     }
 
-    /// Applies a file in the syntax of `rabbitmq.conf`. After an error, nothing has changed.
-    pub fn apply_file(&mut self, path: impl AsRef<Path>) -> Result<(), ConfigError> {
-        *self = file::applied(self.clone(), path.as_ref())?;
-        Ok(())
+    /// Listens on free ports, as suits a test.
+    pub fn on_free_ports(mut self) -> Self {
+        self.listeners_mut().for_each(|address| address.set_port(0));
+        self
+    }
+
+    /// Moves every listener to `ip`, which files then also use wherever they give only a port.
+    pub fn on_ip(mut self, ip: IpAddr) -> Self {
+        self.default_ip = ip;
+        self.listeners_mut().for_each(|address| address.set_ip(ip));
+        self
+    }
+
+    /// Applies files in the syntax of `rabbitmq.conf`, or directories of them, as if they were one.
+    ///
+    /// Returns a note on each line that does not do what it does in RabbitMQ. After an error,
+    /// nothing has changed.
+    pub fn apply_files(&mut self, paths: &[impl AsRef<Path>]) -> Result<Vec<String>, ConfigError> {
+        let mut lines = Vec::new();
+        for path in paths {
+            lines.append(&mut file::read(path.as_ref())?);
+        }
+        let mut changed = self.clone();
+        let notes = apply::lines(&mut changed, &lines)?;
+        *self = changed;
+        Ok(notes)
+    }
+
+    /// Applies `RABBITMQ_DEFAULT_USER`, `RABBITMQ_DEFAULT_PASS` and `RABBITMQ_DEFAULT_VHOST`.
+    pub fn apply_environment(&mut self) -> Result<(), ConfigError> {
+        apply::environment(self, |variable| std::env::var(variable).ok())
     }
 
     /// Checks that a broker can start with these settings.
     pub fn validate(&self) -> Result<(), ConfigError> {
-        keys::check_ranges(self).map_err(ConfigError::Invalid)?;
-        if self.data_dir.as_os_str().is_empty() {
-            return Err(ConfigError::Invalid(
-                "the data directory's path is empty".into(),
-            ));
-        }
-        if self.metrics.is_none() && self.http.port().checked_add(METRICS_PORT_OFFSET).is_none() {
-            return Err(ConfigError::Invalid(format!(
-                "there is no port {METRICS_PORT_OFFSET} above {} for metrics; give them an address",
-                self.http
-            )));
-        }
-        Ok(())
+        keys::all()
+            .try_for_each(|key| key.check(self))
+            .map_err(ConfigError::Invalid)?;
+        let problem = if self.data_dir.as_os_str().is_empty() {
+            "the data directory's path is empty".into()
+        } else if self.amqp.is_empty() && self.amqps.is_empty() {
+            "there is no listener for AMQP".into()
+        } else if self.http.or(self.https).is_none() {
+            "there is no listener for HTTP".into()
+        } else if self.channel_max == 0 {
+            "channel_max must be at least 1".into()
+        } else if self.auth_mechanisms.is_empty() {
+            "auth_mechanisms leaves no way to log in".into()
+        } else if let (Some(http), None) = (self.http, self.metrics.or(self.metrics_https))
+            && http.port().checked_add(METRICS_PORT_OFFSET).is_none()
+        {
+            format!(
+                "there is no port {METRICS_PORT_OFFSET} above {http} for metrics; give them an address"
+            )
+        } else if self.exposes_default_password() {
+            format!(
+                "the user {:?} could log in from other machines with the default password; \
+                 set default_pass or RABBITMQ_DEFAULT_PASS, or list the user in loopback_users",
+                self.default_user
+            )
+        } else {
+            return Ok(());
+        };
+        Err(ConfigError::Invalid(problem))
     }
 
-    /// Where metrics are served: by default on the HTTP address, 20 ports up. Port 0 stays 0.
-    pub fn metrics_addr(&self) -> SocketAddr {
-        self.metrics.unwrap_or_else(|| {
-            let mut address = self.http;
-            if address.port() != 0 {
-                address.set_port(address.port().saturating_add(METRICS_PORT_OFFSET));
-            }
-            address
-        })
+    /// Where metrics are served without TLS. Unless they are served with it, the default is the
+    /// HTTP address, 20 ports up. Port 0 stays 0.
+    pub fn metrics_addr(&self) -> Option<SocketAddr> {
+        let default = || {
+            self.metrics_https
+                .is_none()
+                .then(|| self.default_metrics_addr())
+        };
+        self.metrics.or_else(default)
+    }
+
+    fn default_metrics_addr(&self) -> SocketAddr {
+        let api = self
+            .http
+            .or(self.https)
+            .unwrap_or((self.default_ip, HTTP_PORT).into());
+        let port = match (api.port(), self.http) {
+            (0, _) => 0,
+            (port, Some(_)) => port.saturating_add(METRICS_PORT_OFFSET),
+            (_, None) => HTTP_PORT + METRICS_PORT_OFFSET,
+        };
+        (api.ip(), port).into()
+    }
+
+    fn exposes_default_password(&self) -> bool {
+        let mut with_login = self
+            .amqp
+            .iter()
+            .chain(&self.amqps)
+            .chain(&self.http)
+            .chain(&self.https);
+        let is_reachable = with_login.any(|address| !address.ip().to_canonical().is_loopback());
+        (is_reachable || self.proxy_protocol)
+            && self.default_pass.expose() == DEFAULT_PASSWORD
+            && !self.loopback_users.contains(&self.default_user)
+    }
+
+    fn listeners_mut(&mut self) -> impl Iterator<Item = &mut SocketAddr> {
+        let others = [
+            &mut self.http,
+            &mut self.https,
+            &mut self.metrics,
+            &mut self.metrics_https,
+        ];
+        self.amqp
+            .iter_mut()
+            .chain(&mut self.amqps)
+            .chain(others.into_iter().flatten())
     }
 }

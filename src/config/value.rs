@@ -1,10 +1,12 @@
 //! The kinds of value in the configuration file. An error says what was expected.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use super::{AuthMechanism, ResourceLimit, Secret};
+use tracing::level_filters::LevelFilter;
+
+use super::{AuthMechanism, LoginField, ResourceLimit, SanType, Secret, TlsVersion};
 
 #[derive(Clone, Copy)]
 pub enum Unit {
@@ -84,10 +86,69 @@ pub fn queue_type(text: &str) -> Result<String, &'static str> {
     one_of(text, types).ok_or("classic, quorum or stream")
 }
 
-pub fn mechanism(text: &str) -> Result<AuthMechanism, &'static str> {
+/// ANONYMOUS is in RabbitMQ's default list, and is left out: every client has to log in.
+pub fn mechanism(text: &str) -> Result<Option<AuthMechanism>, &'static str> {
     use AuthMechanism::{AmqPlain, External, Plain};
-    let mechanisms = [Plain, AmqPlain, External].map(|mechanism| (mechanism.name(), mechanism));
-    one_of(text, mechanisms).ok_or("PLAIN, AMQPLAIN or EXTERNAL")
+    let offered = [Plain, AmqPlain, External].map(|mechanism| (mechanism.name(), Some(mechanism)));
+    one_of(text, offered.into_iter().chain([("ANONYMOUS", None)]))
+        .ok_or("PLAIN, AMQPLAIN or EXTERNAL")
+}
+
+pub fn verify(text: &str) -> Result<bool, &'static str> {
+    one_of(text, [("verify_peer", true), ("verify_none", false)])
+        .ok_or("verify_peer or verify_none")
+}
+
+/// The older versions are never offered.
+pub fn tls_version(text: &str) -> Result<Option<TlsVersion>, &'static str> {
+    let versions = [
+        ("tlsv1.3", Some(TlsVersion::V1_3)),
+        ("tlsv1.2", Some(TlsVersion::V1_2)),
+        ("tlsv1.1", None),
+        ("tlsv1", None),
+    ];
+    one_of(text, versions).ok_or("tlsv1.3 or tlsv1.2")
+}
+
+pub fn login_field(text: &str) -> Result<LoginField, &'static str> {
+    let fields = [
+        ("distinguished_name", LoginField::DistinguishedName),
+        ("common_name", LoginField::CommonName),
+        (
+            "subject_alternative_name",
+            LoginField::SubjectAlternativeName,
+        ),
+        ("subject_alt_name", LoginField::SubjectAlternativeName),
+    ];
+    one_of(text, fields).ok_or("distinguished_name, common_name or subject_alternative_name")
+}
+
+pub fn san_type(text: &str) -> Result<SanType, &'static str> {
+    use SanType::{Dns, Email, Ip, Uri};
+    one_of(
+        text,
+        [("dns", Dns), ("ip", Ip), ("email", Email), ("uri", Uri)],
+    )
+    .ok_or("dns, ip, email or uri")
+}
+
+pub fn log_level(text: &str) -> Result<LevelFilter, &'static str> {
+    let levels = [
+        ("debug", LevelFilter::DEBUG),
+        ("info", LevelFilter::INFO),
+        ("notice", LevelFilter::INFO),
+        ("warning", LevelFilter::WARN),
+        ("error", LevelFilter::ERROR),
+        ("critical", LevelFilter::ERROR),
+        ("alert", LevelFilter::ERROR),
+        ("emergency", LevelFilter::ERROR),
+        ("none", LevelFilter::OFF),
+    ];
+    one_of(text, levels).ok_or("debug, info, warning, error or none")
+}
+
+pub fn is_json(text: &str) -> Result<bool, &'static str> {
+    one_of(text, [("json", true), ("plaintext", false)]).ok_or("plaintext or json")
 }
 
 pub fn absolute(text: &str) -> Result<ResourceLimit, &'static str> {
@@ -117,7 +178,8 @@ fn one_of<T>(text: &str, choices: impl IntoIterator<Item = (&'static str, T)>) -
 }
 
 pub fn ip(text: &str) -> Result<IpAddr, &'static str> {
-    text.parse().map_err(|_| "an IP address")
+    let localhost = one_of(text, [("localhost", Ipv4Addr::LOCALHOST.into())]);
+    localhost.or(text.parse().ok()).ok_or("an IP address")
 }
 
 pub fn port(text: &str) -> Result<u16, &'static str> {

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use smallvec::SmallVec;
-use tokio::io::AsyncWrite;
-use tokio::net::TcpStream;
-use tokio_util::io::poll_read_buf;
+use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::buffers::{self, BUFFER_BYTES, INPUT, OUTPUT};
+use super::socket::Socket;
 use super::watchdog::{Verdict, Watchdog};
 use crate::broker::Node;
 use crate::peer::Peer;
@@ -25,7 +24,7 @@ const MAX_SLICES: usize = 512;
 
 pub struct Driver {
     node: Arc<Node>,
-    socket: TcpStream,
+    socket: Socket,
     connection: Connection,
     outlet: Arc<Outlet>,
     watchdog: Watchdog,
@@ -53,13 +52,19 @@ impl Future for Driver {
 }
 
 impl Driver {
-    pub fn new(node: &Arc<Node>, socket: TcpStream, peer: Peer, outlet: &Arc<Outlet>) -> Self {
+    pub fn new(
+        node: &Arc<Node>,
+        socket: Socket,
+        peer: Peer,
+        outlet: &Arc<Outlet>,
+        deadline: Instant,
+    ) -> Self {
         Self {
             node: node.clone(),
             socket,
             connection: Connection::new(node.clone(), peer, outlet.clone()),
             outlet: outlet.clone(),
-            watchdog: Watchdog::new(node.config.handshake_timeout),
+            watchdog: Watchdog::new(deadline),
             input: Vec::new(),
             input_ended: false,
             written: 0,
@@ -78,14 +83,16 @@ impl Driver {
             self.request_sync(context);
             let written = self.write(context)?;
             if self.connection.stage() == Stage::Finished && self.connection.output().is_empty() {
-                // Closing with input unread would reset the connection, and could cost the peer our last frame.
-                if self.input_ended {
-                    return Poll::Ready(Ok(()));
-                }
                 if !self.is_shut_down {
-                    self.is_shut_down = Pin::new(&mut self.socket)
-                        .poll_shutdown(context)?
-                        .is_ready();
+                    self.is_shut_down = match self.socket.poll_shutdown(context) {
+                        // A peer that has gone needs no goodbye.
+                        Poll::Ready(Err(_)) if self.input_ended => true,
+                        outcome => outcome?.is_ready(),
+                    };
+                }
+                // Closing with input unread would reset the connection, and could cost the peer our last frame.
+                if self.input_ended && self.is_shut_down {
+                    return Poll::Ready(Ok(()));
                 }
             }
             moved += read.unwrap_or(0) + written;
@@ -150,7 +157,7 @@ impl Driver {
             return None;
         }
         self.input.reserve(BUFFER_BYTES / 4);
-        match poll_read_buf(Pin::new(&mut self.socket), context, &mut self.input) {
+        match self.socket.poll_read(context, &mut self.input) {
             Poll::Pending => Some(0),
             Poll::Ready(Ok(0) | Err(_)) => {
                 self.input_ended = true;
@@ -191,14 +198,12 @@ impl Driver {
         while self.written < output.len() {
             let slices: SmallVec<[IoSlice; 4]> =
                 output.slices_after(self.written).take(MAX_SLICES).collect();
-            let socket = Pin::new(&mut self.socket);
-            let written = match &slices[..] {
-                [only] => socket.poll_write(context, only)?,
-                several => socket.poll_write_vectored(context, several)?,
+            let Poll::Ready(written) = self.socket.poll_write(context, &slices)? else {
+                break;
             };
-            let Poll::Ready(written) = written else { break };
             self.written += written;
         }
+        let _ = self.socket.poll_flush(context)?;
         let (progress, is_complete) = (self.written - before, self.written == output.len());
         if progress > 0 {
             self.watchdog.has_written = true;

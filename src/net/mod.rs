@@ -1,69 +1,98 @@
-//! Sockets: the listener, and one task for each connection.
+//! Sockets: the listeners, TLS, and one task for each connection.
 
+pub mod amqp;
 mod buffers;
 mod driver;
+pub mod http;
+mod listener;
+mod proxy;
+mod socket;
+mod tls;
 mod watchdog;
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use foldhash::HashMap;
-use tokio::net::{TcpListener, TcpSocket};
-use tokio::task::JoinSet;
-use tracing::{Instrument, info_span, warn};
+use self::listener::{Gate, Listener};
+pub use self::tls::Tls;
+use crate::Error;
+use crate::config::{Config, ConfigError};
+use crate::peer::Endpoint;
 
-use self::driver::Driver;
-use crate::broker::Node;
-use crate::peer::Peer;
-use crate::queue::Outlet;
-
-/// Room for a whole fleet of clients that reconnect at once.
-const ACCEPT_BACKLOG: u32 = 4096;
-/// Accepting fails while file descriptors are used up, and would otherwise spin.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-
-pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() {
-        TcpSocket::new_v4()
-    } else {
-        TcpSocket::new_v6()
-    }?;
-    socket.set_reuseaddr(true)?;
-    // Accepted sockets inherit these.
-    socket.set_nodelay(true)?;
-    socket.set_keepalive(true)?;
-    socket.bind(address)?;
-    socket.listen(ACCEPT_BACKLOG)
+/// Every address of a configuration, bound. In each list the plain ones come first.
+pub struct Listeners {
+    pub amqp: Vec<Listener>,
+    pub http: Vec<Listener>,
+    pub metrics: Vec<Listener>,
+    pub certificates: Vec<Arc<Tls>>,
 }
 
-/// Serves AMQP until the broker stops, and returns once every connection has ended.
-pub async fn serve(node: Arc<Node>, listener: TcpListener) {
-    let (mut tasks, mut outlets) = (JoinSet::new(), HashMap::default());
-    let mut stopping = std::pin::pin!(node.stopping.cancelled());
-    loop {
-        tokio::select! {
-            () = &mut stopping => break,
-            Some(ended) = tasks.join_next_with_id() => {
-                outlets.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
-            }
-            accepted = listener.accept() => match accepted {
-                Ok((socket, peer)) => {
-                    let outlet = Arc::<Outlet>::default();
-                    let Ok(local_addr) = socket.local_addr() else { continue };
-                    let ends = Peer { addr: peer, local_addr, tls: None };
-                    let driver = Driver::new(&node, socket, ends, &outlet);
-                    outlets.insert(tasks.spawn(driver.instrument(info_span!("connection", %peer))).id(), outlet);
-                }
-                Err(error) => {
-                    warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(ACCEPT_RETRY).await;
-                }
-            },
-        }
+/// For AMQP, HTTP and metrics, where each has a TLS listener.
+pub fn load_certificates(config: &Config) -> Result<[Option<Arc<Tls>>; 3], ConfigError> {
+    let load = |is_used: bool, name, settings| {
+        is_used
+            .then(|| Tls::load(name, settings, config.cert_login))
+            .transpose()
+    };
+    Ok([
+        load(!config.amqps.is_empty(), "ssl_options", &config.amqp_tls)?,
+        load(config.https.is_some(), "management.ssl", &config.http_tls)?,
+        load(
+            config.metrics_https.is_some(),
+            "prometheus.ssl",
+            &config.metrics_tls,
+        )?,
+    ])
+}
+
+fn bind(
+    plain: &[SocketAddr],
+    secure: &[SocketAddr],
+    tls: &Option<Arc<Tls>>,
+    expects_proxy: bool,
+) -> Result<Vec<Listener>, Error> {
+    let plain = plain.iter().map(|address| (*address, None));
+    let secure = secure.iter().map(|address| (*address, tls.clone()));
+    let listeners = plain.chain(secure).map(|(address, tls)| {
+        Listener::bind(address, Gate { expects_proxy, tls })
+            .map_err(|error| Error::Listen(address, error))
+    });
+    listeners.collect()
+}
+
+impl Listeners {
+    pub fn bind(config: &Config) -> Result<Self, Error> {
+        let certificates = load_certificates(config)?;
+        let [amqp, http, metrics] = &certificates;
+        Ok(Self {
+            amqp: bind(&config.amqp, &config.amqps, amqp, config.proxy_protocol)?,
+            http: bind(config.http.as_slice(), config.https.as_slice(), http, false)?,
+            metrics: bind(
+                config.metrics_addr().as_slice(),
+                config.metrics_https.as_slice(),
+                metrics,
+                false,
+            )?,
+            certificates: certificates.into_iter().flatten().collect(),
+        })
     }
-    drop(listener);
-    outlets.values().for_each(|outlet| outlet.stop());
-    while tasks.join_next().await.is_some() {}
+
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        let kinds = [
+            (&self.amqp, "amqp", "amqp/ssl"),
+            (&self.http, "http", "https"),
+            (&self.metrics, "http/prometheus", "https/prometheus"),
+        ];
+        let endpoints = kinds.into_iter().flat_map(|(listeners, plain, secure)| {
+            listeners.iter().map(move |listener| Endpoint {
+                protocol: if listener.gate.tls.is_some() {
+                    secure
+                } else {
+                    plain
+                },
+                addr: listener.addr,
+            })
+        });
+        endpoints.collect()
+    }
 }

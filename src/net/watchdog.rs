@@ -27,8 +27,8 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    pub fn new(handshake_timeout: Duration) -> Self {
-        let timer = Box::pin(tokio::time::sleep(handshake_timeout));
+    pub fn new(handshake_deadline: Instant) -> Self {
+        let timer = Box::pin(tokio::time::sleep_until(handshake_deadline));
         Self {
             timer,
             stage: Stage::Handshake,

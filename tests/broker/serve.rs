@@ -80,7 +80,7 @@ async fn a_shutdown_does_not_wait_for_clients_that_never_answer() -> Result<()> 
 async fn an_address_in_use_is_reported_and_frees_the_directory() -> Result<()> {
     let (first, _) = TestBroker::with_client().await?;
     let dir = TempDir::new()?;
-    let error = start_embedded(dir.path(), |config| config.amqp = first.addr)
+    let error = start_embedded(dir.path(), |config| config.amqp = vec![first.addr])
         .await
         .err()
         .context("two brokers share a port")?;

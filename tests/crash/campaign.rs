@@ -100,7 +100,7 @@ impl Campaign {
     }
 
     async fn kill_during_recovery(&mut self) -> Result<()> {
-        let mut broker = BrokerProcess::spawn(&self.data_dir, self.sizes)?;
+        let mut broker = BrokerProcess::spawn(&self.data_dir, &self.sizes.config_file())?;
         sleep(Duration::from_millis(self.rng.u64(..60))).await;
         broker.kill().await
     }

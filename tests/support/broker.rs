@@ -1,6 +1,6 @@
 //! A broker on free ports with a data directory of its own.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::Result;
@@ -38,7 +38,7 @@ impl Sizes {
         }
     }
 
-    pub(super) fn config_file(self) -> String {
+    pub fn config_file(self) -> String {
         match self {
             Self::Default => String::new(),
             Self::Custom {
@@ -162,9 +162,7 @@ impl StoppedBroker {
 }
 
 pub async fn start_embedded(data_dir: &Path, edit: impl FnOnce(&mut Config)) -> Result<Broker> {
-    let mut config = Config::new(data_dir.to_path_buf());
-    config.amqp = (Ipv4Addr::LOCALHOST, 0).into();
-    config.http = config.amqp;
+    let mut config = Config::new(data_dir).on_free_ports();
     edit(&mut config);
     let _starting = STARTING.lock().await;
     Ok(within_deadline("the broker to start", Broker::start(config)).await??)

@@ -18,5 +18,5 @@ pub use deadline::{assert_waited, eventually, within_deadline};
 pub use inbox::Inbox;
 pub(crate) use message::table;
 pub use message::{Field, Message, Received, labels, numbers};
-pub use process::BrokerProcess;
+pub use process::{BrokerProcess, Served};
 pub use wire::{NO_PROPERTIES, Wire, publish_frames};

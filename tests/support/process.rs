@@ -27,8 +27,12 @@ pub struct BrokerProcess {
 impl BrokerProcess {
     /// Starts a broker and waits until it is ready. Gives its AMQP address too.
     pub async fn start(data_dir: &Path, sizes: Sizes) -> Result<(Self, SocketAddr)> {
+        Self::start_with(data_dir, &sizes.config_file()).await
+    }
+
+    async fn start_with(data_dir: &Path, settings: &str) -> Result<(Self, SocketAddr)> {
         let _starting = STARTING.lock().await;
-        let mut process = Self::spawn(data_dir, sizes)?;
+        let mut process = Self::spawn(data_dir, settings)?;
         let amqp = eventually("the ready line", async || {
             if let Some(status) = process.child.try_wait()? {
                 bail!("the broker ended with {status}: {}", process.log()?);
@@ -39,10 +43,10 @@ impl BrokerProcess {
         Ok((process, amqp))
     }
 
-    pub fn spawn(data_dir: &Path, sizes: Sizes) -> Result<Self> {
+    pub fn spawn(data_dir: &Path, settings: &str) -> Result<Self> {
         let files = TempDir::new()?;
         let config = files.path().join("leveret.conf");
-        fs::write(&config, sizes.config_file())?;
+        fs::write(&config, settings)?;
         let child = Command::new(env!("CARGO_BIN_EXE_leveret"))
             .args(["serve", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"])
             .args([Path::new("--data-dir"), data_dir])
@@ -81,9 +85,13 @@ impl BrokerProcess {
         Ok(())
     }
 
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        kill_process(Pid::from_child(&self.child), signal).context("sending a signal")
+    }
+
     /// Sends SIGTERM. Fails unless the broker exits with code 0.
     pub async fn terminate(&mut self) -> Result<()> {
-        kill_process(Pid::from_child(&self.child), Signal::TERM).context("sending SIGTERM")?;
+        self.signal(Signal::TERM)?;
         let status = self.exit_status().await?;
         ensure!(status.success(), "SIGTERM ended the broker with {status}");
         Ok(())
@@ -95,5 +103,32 @@ impl Drop for BrokerProcess {
         let _ = self.child.kill();
         let _ = self.child.wait();
         eprint!("{}", self.log().unwrap_or_default());
+    }
+}
+
+/// A broker process on a new data directory, with the given lines as its configuration file.
+pub struct Served {
+    pub process: BrokerProcess,
+    _dir: TempDir,
+}
+
+impl Served {
+    pub async fn start(settings: &str) -> Result<Self> {
+        let dir = TempDir::new()?;
+        let (process, _) = BrokerProcess::start_with(dir.path(), settings).await?;
+        Ok(Self { process, _dir: dir })
+    }
+
+    /// Where it listens for a protocol such as `amqp/ssl`.
+    pub fn addr(&self, protocol: &str) -> Result<SocketAddr> {
+        let address = self.process.logged_address(&format!(" {protocol}="))?;
+        address.with_context(|| format!("no listener for {protocol}"))
+    }
+
+    pub async fn logged(&self, text: &str) -> Result<()> {
+        eventually(text, async || {
+            Ok(self.process.log()?.contains(text).then_some(()))
+        })
+        .await
     }
 }

@@ -8,7 +8,7 @@ use leveret_codec::{
     BasicPublish, ChannelOpen, ConnectionOpen, ConnectionStartOk, ConnectionTuneOk, ContentHeader,
     FRAME_OVERHEAD, Frame, FrameKind, Method, PROTOCOL_HEADER, encode_body,
 };
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::within_deadline;
@@ -17,8 +17,12 @@ const FRAME_MAX: u32 = 131_072;
 
 pub const NO_PROPERTIES: &[u8] = &[0, 0];
 
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
 pub struct Wire {
-    socket: TcpStream,
+    socket: Box<dyn Stream>,
     frame_max: u32,
     input: Vec<u8>,
     /// The payload that the last method borrows from.
@@ -28,12 +32,16 @@ pub struct Wire {
 impl Wire {
     /// A socket on which nothing has been sent.
     pub async fn connect(addr: SocketAddr) -> Result<Self> {
-        Ok(Self {
-            socket: TcpStream::connect(addr).await?,
+        Ok(Self::over(TcpStream::connect(addr).await?))
+    }
+
+    pub fn over(socket: impl Stream + 'static) -> Self {
+        Self {
+            socket: Box::new(socket),
             frame_max: FRAME_MAX,
             input: Vec::new(),
             payload: Vec::new(),
-        })
+        }
     }
 
     /// A connection that has logged in and opened channel 1, without heartbeats.
@@ -42,7 +50,16 @@ impl Wire {
     }
 
     pub async fn open_tuned(addr: SocketAddr, frame_max: u32, heartbeat: u16) -> Result<Self> {
-        let mut wire = Self::connect(addr).await?;
+        Self::connect(addr).await?.tune(frame_max, heartbeat).await
+    }
+
+    /// Does on any socket what [`Self::open`] does.
+    pub async fn log_in(self) -> Result<Self> {
+        self.tune(FRAME_MAX, 0).await
+    }
+
+    async fn tune(self, frame_max: u32, heartbeat: u16) -> Result<Self> {
+        let mut wire = self;
         wire.frame_max = frame_max;
         wire.write(&PROTOCOL_HEADER).await?;
         wire.next_method().await?;
@@ -69,7 +86,8 @@ impl Wire {
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        Ok(self.socket.write_all(bytes).await?)
+        self.socket.write_all(bytes).await?;
+        Ok(self.socket.flush().await?)
     }
 
     pub async fn send(&mut self, channel: u16, method: impl Into<Method<'_>>) -> Result<()> {

@@ -2,9 +2,10 @@
 
 mod endpoint;
 mod inbox;
+mod socket;
+mod trust;
 
 use std::io::{self, ErrorKind, Write};
-use std::net::TcpStream;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
@@ -12,6 +13,8 @@ use leveret_codec::*;
 
 pub use self::endpoint::Endpoint;
 use self::inbox::Inbox;
+use self::socket::Socket;
+pub use self::trust::tls_client;
 
 pub const CHANNEL: u16 = 1;
 const FRAME_MAX: u32 = 128 * 1024;
@@ -20,7 +23,7 @@ const FRAME_MIN: u32 = 4096;
 const PIPELINE_DEPTH: usize = 256;
 
 pub struct Connection {
-    pub socket: TcpStream,
+    pub socket: Socket,
     pub inbox: Inbox,
     /// Frames not yet written.
     pub outbox: Vec<u8>,
@@ -36,11 +39,7 @@ pub struct Message {
 impl Connection {
     /// Connects, logs in and opens the channel.
     pub fn open(endpoint: &Endpoint) -> Result<Self> {
-        let socket = TcpStream::connect(&endpoint.addresses[..])
-            .with_context(|| format!("cannot connect to {:?}", endpoint.addresses))?;
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(endpoint.timeout))?;
-        socket.set_write_timeout(Some(endpoint.timeout))?;
+        let socket = Socket::connect(endpoint)?;
         let outbox = PROTOCOL_HEADER.to_vec();
         let mut connection = Self {
             socket,
@@ -132,7 +131,7 @@ impl Connection {
     pub fn flush(&mut self) -> Result<()> {
         self.socket.write_all(&self.outbox).map_err(socket_error)?;
         self.outbox.clear();
-        Ok(())
+        self.socket.flush().map_err(socket_error)
     }
 
     /// Fails if anything but the reply is still on its way, such as one delivery too many.
@@ -144,7 +143,7 @@ impl Connection {
         self.call(close, ConnectionCloseOk::ID)?;
         // Without this, thousands of connections a second use up the ports in TIME_WAIT. It
         // fails only if the broker has already reset the socket.
-        let _ = rustix::net::sockopt::set_socket_linger(&self.socket, Some(Duration::ZERO));
+        let _ = rustix::net::sockopt::set_socket_linger(self.socket.tcp(), Some(Duration::ZERO));
         Ok(())
     }
 
@@ -186,7 +185,7 @@ impl Connection {
     fn next_payload(&mut self, kind: FrameKind) -> Result<&[u8]> {
         self.flush()?;
         while !self.inbox.has_frame()? {
-            match self.inbox.fill(&self.socket) {
+            match self.inbox.fill(&mut self.socket) {
                 Err(error) if error.kind() != ErrorKind::Interrupted => bail!(socket_error(error)),
                 _ => {}
             }

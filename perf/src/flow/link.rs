@@ -20,16 +20,16 @@ pub struct Link {
 
 impl Link {
     pub fn new(connection: Connection, registry: &Registry, token: Token) -> Result<Self> {
-        connection.socket.set_nonblocking(true)?;
+        connection.socket.tcp().set_nonblocking(true)?;
         let interest = Interest::READABLE | Interest::WRITABLE;
         registry.register(
-            &mut SourceFd(&connection.socket.as_raw_fd()),
+            &mut SourceFd(&connection.socket.tcp().as_raw_fd()),
             token,
             interest,
         )?;
         Ok(Self {
+            readable: connection.socket.is_tls(),
             connection,
-            readable: false,
             writable: true,
             hung_up: false,
         })
@@ -43,8 +43,8 @@ impl Link {
 
     /// Reads once into the inbox. A short read emptied the socket, which saves asking again.
     pub fn read(&mut self) -> Result<()> {
-        self.readable = match self.connection.inbox.fill(&self.connection.socket) {
-            Ok(more) => more || self.hung_up,
+        self.readable = match self.connection.inbox.fill(&mut self.connection.socket) {
+            Ok(more) => more || self.hung_up || self.connection.socket.is_tls(),
             Err(error) if error.kind() == ErrorKind::WouldBlock => false,
             Err(error) => return Err(socket_error(error)),
         };
@@ -53,15 +53,16 @@ impl Link {
 
     /// Writes what the socket will take of `bytes`, and returns how much that was.
     pub fn write(&mut self, bytes: &[u8]) -> Result<usize> {
-        if bytes.is_empty() || !self.writable {
+        let socket = &mut self.connection.socket;
+        if !self.writable || (bytes.is_empty() && !socket.has_unsent()) {
             return Ok(0);
         }
-        let written = match self.connection.socket.write(bytes) {
+        let written = match socket.write(bytes) {
             Ok(written) => written,
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             Err(error) => return Err(socket_error(error)),
         };
-        self.writable = written == bytes.len();
+        self.writable = written == bytes.len() && !socket.has_unsent();
         Ok(written)
     }
 
@@ -75,7 +76,7 @@ impl Link {
     }
 
     pub fn close(self) -> Result<()> {
-        self.connection.socket.set_nonblocking(false)?;
+        self.connection.socket.tcp().set_nonblocking(false)?;
         self.connection.close()
     }
 }
