@@ -14,7 +14,10 @@
 //! ```
 
 #![warn(missing_docs)]
+// Until the management API reads what the broker reports.
+#![allow(dead_code, unused_imports)]
 
+mod access;
 mod arguments;
 mod broker;
 mod catalog;
@@ -26,9 +29,11 @@ mod gather;
 mod management;
 mod net;
 mod peer;
+mod policy;
 mod protocol;
 mod queue;
 mod routing;
+mod stats;
 mod store;
 
 use std::io;
@@ -150,8 +155,10 @@ impl Broker {
         self.node.stopping.cancelled().await;
     }
 
-    /// Closes all connections with reply code 320, stores everything, and releases the data directory.
+    /// Stops deliveries and gives consumers [`Config::shutdown_grace`] to acknowledge what they hold.
+    /// Then closes all connections with reply code 320, stores everything, and releases the data directory.
     pub async fn shutdown(mut self) -> Result<(), Error> {
+        self.node.drain().await;
         self.node.stopping.cancel();
         (&mut self.running)
             .await

@@ -5,11 +5,11 @@ use std::fmt::Display;
 use leveret_codec::{Table, Value};
 
 use super::equivalence::check_argument;
+use super::{ALTERNATE_EXCHANGE, Sources};
 use crate::error::AmqpError;
 use crate::routing::{ExchangeKind, HashOn};
 
 const DELAYED: &str = "x-delayed-message";
-const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
 /// What an exchange's type and arguments ask of it.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,8 +17,6 @@ pub struct ExchangeSettings {
     /// For a delayed exchange, its `x-delayed-type`.
     pub kind: ExchangeKind,
     pub delayed: bool,
-    /// Takes the messages that match no binding.
-    pub alternate: Option<Box<str>>,
 }
 
 impl ExchangeSettings {
@@ -36,14 +34,17 @@ impl ExchangeSettings {
                 AmqpError::precondition_failed(format!("unknown exchange type '{type_name}'"))
             })?
         };
-        let alternate = string_argument(arguments, ALTERNATE_EXCHANGE, what)?
-            .map(|name| String::from_utf8_lossy(name).into());
-        Ok(Self {
-            kind,
-            delayed,
-            alternate,
-        })
+        string_argument(arguments, ALTERNATE_EXCHANGE, what)?;
+        Ok(Self { kind, delayed })
     }
+}
+
+/// The exchange that takes the messages that match no binding. An argument beats a policy.
+pub fn alternate_exchange(sources: &Sources) -> Option<Box<str>> {
+    let named = |table: &Table| {
+        Some(String::from_utf8_lossy(table.get(ALTERNATE_EXCHANGE)?.as_bytes()?).into())
+    };
+    [sources.arguments, sources.policy].iter().find_map(named)
 }
 
 /// As in RabbitMQ, only the alternate exchange is compared, whatever the type. For the other

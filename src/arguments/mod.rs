@@ -7,8 +7,11 @@ mod consumer;
 mod duration;
 mod equivalence;
 mod exchange;
+mod keys;
 mod queue;
 mod reader;
+mod rules;
+mod sources;
 #[cfg(test)]
 mod tests;
 
@@ -17,8 +20,25 @@ use leveret_codec::{Table, TableBuf};
 pub use consumer::ConsumerSettings;
 pub use duration::{parse_delay, parse_expiration};
 pub use equivalence::check_equivalent;
-pub use exchange::{ExchangeSettings, check_exchange_arguments_equivalent};
-pub use queue::{DeadLetterTarget, Overflow, QueueSettings, check_queue_arguments_equivalent};
+pub use exchange::{ExchangeSettings, alternate_exchange, check_exchange_arguments_equivalent};
+pub use keys::{ALTERNATE_EXCHANGE, DEAD_LETTER_EXCHANGE, KEYS, Key, QUEUE_TYPE};
+pub use queue::{
+    DeadLetterTarget, Overflow, QueueSettings, QueueType, check_queue_arguments,
+    check_queue_arguments_equivalent, queue_argument_warnings,
+};
+pub use sources::{Origin, Sources};
+
+/// The known name that `name` is probably a misspelling of. `x-` may be missing, or too many.
+pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let bare = |name: &str| {
+        let name = name.to_lowercase().replace('_', "-");
+        name.strip_prefix("x-").unwrap_or(&name).to_owned()
+    };
+    let name = bare(name);
+    let distances = known.map(|known| (strsim::osa_distance(&name, &bare(known)), known));
+    let (distance, known) = distances.min()?;
+    (distance <= 2).then_some(known)
+}
 
 /// Sorts arguments by key, so that their order plays no part in a binding's identity.
 pub fn canonical(arguments: Table) -> TableBuf {

@@ -1,59 +1,62 @@
-//! The arguments of `queue.declare`.
+//! The arguments of `queue.declare`, and the settings that they and policies amount to.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
-use leveret_codec::{Table, Value};
+use leveret_codec::Table;
+use serde::{Deserialize, Serialize};
 
-use super::duration::lifetime;
-use super::equivalence::check_argument;
-use super::reader::{Checked, Reader, boolean, non_negative, string, unsupported};
+use super::equivalence::{check_argument, check_equivalent};
+use super::keys::{
+    DEAD_LETTER_EXCHANGE, DEAD_LETTER_ROUTING_KEY, Declared, Key, QUEUE_TYPE, queue_arguments,
+};
+use super::reader::{Reader, boolean, non_negative, string};
+use super::rules::{overflow, priority, queue_type};
+use super::{Sources, nearest};
 use crate::error::AmqpError;
 
-const EXPIRES: &str = "x-expires";
-const MESSAGE_TTL: &str = "x-message-ttl";
-const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
-const DEAD_LETTER_ROUTING_KEY: &str = "x-dead-letter-routing-key";
-const MAX_LENGTH: &str = "x-max-length";
-const MAX_LENGTH_BYTES: &str = "x-max-length-bytes";
-const MAX_PRIORITY: &str = "x-max-priority";
-const OVERFLOW: &str = "x-overflow";
-const QUEUE_MODE: &str = "x-queue-mode";
-const QUEUE_VERSION: &str = "x-queue-version";
-const SINGLE_ACTIVE_CONSUMER: &str = "x-single-active-consumer";
-const QUEUE_TYPE: &str = "x-queue-type";
-const MASTER_LOCATOR: &str = "x-queue-master-locator";
-const LEADER_LOCATOR: &str = "x-queue-leader-locator";
+/// The type that a queue was declared with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum QueueType {
+    #[default]
+    Classic,
+    Quorum,
+    Stream,
+}
 
-/// What a redeclare must repeat, in the order in which a difference is reported.
-const COMPARED: [&str; 14] = [
-    EXPIRES,
-    MESSAGE_TTL,
-    DEAD_LETTER_EXCHANGE,
-    DEAD_LETTER_ROUTING_KEY,
-    MAX_LENGTH,
-    MAX_LENGTH_BYTES,
-    MAX_PRIORITY,
-    OVERFLOW,
-    QUEUE_MODE,
-    QUEUE_VERSION,
-    SINGLE_ACTIVE_CONSUMER,
-    QUEUE_TYPE,
-    MASTER_LOCATOR,
-    LEADER_LOCATOR,
-];
+impl QueueType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+            Self::Stream => "stream",
+        }
+    }
 
-const QUORUM_AND_STREAM_ARGUMENTS: [&str; 8] = [
-    "x-dead-letter-strategy",
-    "x-delivery-limit",
-    "x-max-in-memory-length",
-    "x-max-in-memory-bytes",
-    "x-quorum-initial-group-size",
-    "x-max-age",
-    "x-stream-max-segment-size-bytes",
-    "x-initial-cluster-size",
-];
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Classic, Self::Quorum, Self::Stream]
+            .into_iter()
+            .find(|kind| kind.name() == name)
+    }
 
-/// What a queue's arguments ask of it.
+    pub fn is_provided(self) -> bool {
+        self == Self::Classic
+    }
+
+    /// The type that the arguments ask for, if they do.
+    pub fn from_arguments(arguments: Table, what: &dyn Display) -> Result<Option<Self>, AmqpError> {
+        let asked = Reader { arguments, what }.read(QUEUE_TYPE, queue_type)?;
+        Ok(asked.flatten())
+    }
+}
+
+impl Display for QueueType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// What a queue's arguments and policies ask of it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueueSettings {
     pub message_ttl_ms: Option<u64>,
@@ -86,113 +89,79 @@ pub struct DeadLetterTarget {
 }
 
 impl QueueSettings {
-    /// Unknown arguments are ignored.
-    pub fn from_arguments(arguments: Table, what: &dyn Display) -> Result<Self, AmqpError> {
-        let reader = Reader { arguments, what };
-        reader.read(QUEUE_TYPE, queue_type)?;
-        let settings = Self {
-            expires_ms: reader.read(EXPIRES, lease)?,
-            message_ttl_ms: reader.read(MESSAGE_TTL, lifetime)?,
-            dead_letter: dead_letter_target(&reader)?,
-            max_length: reader.read(MAX_LENGTH, non_negative)?,
-            max_length_bytes: reader.read(MAX_LENGTH_BYTES, non_negative)?,
-            max_priority: reader.read(MAX_PRIORITY, priority)?.unwrap_or(0),
-            overflow: reader.read(OVERFLOW, overflow)?.unwrap_or_default(),
-            single_active_consumer: reader
-                .read(SINGLE_ACTIVE_CONSUMER, boolean)?
-                .unwrap_or(false),
+    /// Unknown keys and bad values are ignored.
+    pub fn read(sources: &Sources) -> Self {
+        let dead_letter = |exchange| DeadLetterTarget {
+            exchange: String::from_utf8_lossy(exchange).into(),
+            routing_key: sources.read(DEAD_LETTER_ROUTING_KEY, string).map(Box::from),
         };
-        // These choose among RabbitMQ's storage formats and nodes, and change nothing here.
-        reader.read(QUEUE_MODE, queue_mode)?;
-        reader.read(QUEUE_VERSION, queue_version)?;
-        reader.read(LEADER_LOCATOR, leader_locator)?;
-        reader.refuse(&QUORUM_AND_STREAM_ARGUMENTS)?;
-        Ok(settings)
+        Self {
+            expires_ms: sources.read("x-expires", non_negative),
+            message_ttl_ms: sources.read("x-message-ttl", non_negative),
+            dead_letter: sources.read(DEAD_LETTER_EXCHANGE, string).map(dead_letter),
+            max_length: sources.read("x-max-length", non_negative),
+            max_length_bytes: sources.read("x-max-length-bytes", non_negative),
+            max_priority: sources.read("x-max-priority", priority).unwrap_or(0),
+            overflow: sources.read("x-overflow", overflow).unwrap_or_default(),
+            single_active_consumer: sources
+                .read("x-single-active-consumer", boolean)
+                .unwrap_or(false),
+        }
     }
 }
 
-/// Compares the arguments that the broker knows, and ignores the rest.
-pub fn check_queue_arguments_equivalent(
-    current: Table,
-    received: Table,
+/// Refuses the arguments with which no queue of this type can be made.
+pub fn check_queue_arguments(
+    kind: QueueType,
+    arguments: Table,
     what: &dyn Display,
 ) -> Result<(), AmqpError> {
-    COMPARED.into_iter().try_for_each(|name| {
-        check_argument(
-            name,
-            effective(current, name),
-            effective(received, name),
-            what,
-        )
+    let reader = Reader { arguments, what };
+    if !kind.is_provided() {
+        let reason = format!("\"queue type '{kind}' is not provided yet\"");
+        return Err(reader.invalid(QUEUE_TYPE, &reason));
+    }
+    for key in queue_arguments() {
+        match key.declared {
+            Declared::Strict => drop(reader.read(key.argument, key.rule.check)?),
+            Declared::Refused => reader.refuse(&[key.argument])?,
+            Declared::Lenient | Declared::Never => {}
+        }
+    }
+    if arguments.get(DEAD_LETTER_ROUTING_KEY).is_some()
+        && arguments.get(DEAD_LETTER_EXCHANGE).is_none()
+    {
+        return Err(reader.invalid(DEAD_LETTER_ROUTING_KEY, "routing_key_but_no_dlx_defined"));
+    }
+    Ok(())
+}
+
+/// Explains the arguments that are ignored though they look meant for the broker.
+pub fn queue_argument_warnings(arguments: Table) -> impl Iterator<Item = String> {
+    arguments.iter().filter_map(|(name, value)| {
+        let shown = String::from_utf8_lossy(name);
+        match Key::of_argument(name) {
+            Some(key) => (key.rule.check)(value).is_err().then(|| {
+                let allows = key.rule.allows;
+                format!("the argument {shown:?} is ignored, as it must be {allows}")
+            }),
+            None => nearest(&shown, queue_arguments().map(|key| key.argument)).map(|meant| {
+                format!("the argument {shown:?} is unknown and ignored; did you mean {meant:?}?")
+            }),
+        }
     })
 }
 
-fn effective<'a>(arguments: Table<'a>, name: &str) -> Option<Value<'a>> {
-    match (name, arguments.get(name)) {
-        (QUEUE_TYPE, None | Some(Value::String(b"undefined"))) => Some("classic".into()),
-        (_, value) => value,
-    }
-}
-
-fn dead_letter_target(reader: &Reader) -> Result<Option<DeadLetterTarget>, AmqpError> {
-    let exchange = reader.read(DEAD_LETTER_EXCHANGE, string)?;
-    let routing_key = reader.read(DEAD_LETTER_ROUTING_KEY, |value| match string(value)? {
-        _ if exchange.is_none() => Err("routing_key_but_no_dlx_defined".into()),
-        // No delivery could carry it.
-        key if key.len() > u8::MAX.into() => Err("\"longer than 255 bytes\"".into()),
-        key => Ok(key.into()),
-    })?;
-    Ok(exchange.map(|name| DeadLetterTarget {
-        exchange: String::from_utf8_lossy(name).into(),
-        routing_key,
-    }))
-}
-
-fn queue_type(value: Value) -> Checked<()> {
-    match string(value)? {
-        b"classic" | b"undefined" => Ok(()),
-        b"quorum" | b"stream" => Err(format!("\"queue type '{value}' is not provided yet\"")),
-        _ => Err(unsupported("queue type", value)),
-    }
-}
-
-fn lease(value: Value) -> Checked<u64> {
-    match lifetime(value)? {
-        0 => Err("{value_zero,0}".into()),
-        lease_ms => Ok(lease_ms),
-    }
-}
-
-fn priority(value: Value) -> Checked<u8> {
-    u8::try_from(non_negative(value)?).map_err(|_| format!("{{max_value_exceeded,{value}}}"))
-}
-
-fn overflow(value: Value) -> Checked<Overflow> {
-    match string(value)? {
-        b"drop-head" => Ok(Overflow::DropHead),
-        b"reject-publish" => Ok(Overflow::RejectPublish),
-        b"reject-publish-dlx" => Ok(Overflow::RejectPublishDlx),
-        _ => Err("invalid_overflow".into()),
-    }
-}
-
-fn queue_mode(value: Value) -> Checked<()> {
-    match string(value)? {
-        b"default" | b"lazy" => Ok(()),
-        _ => Err(unsupported("queue mode", value)),
-    }
-}
-
-fn queue_version(value: Value) -> Checked<()> {
-    match non_negative(value)? {
-        1 | 2 => Ok(()),
-        _ => Err(unsupported("queue version", value)),
-    }
-}
-
-fn leader_locator(value: Value) -> Checked<()> {
-    match string(value)? {
-        b"client-local" | b"balanced" | b"random" | b"least-leaders" | b"min-masters" => Ok(()),
-        _ => Err("invalid_queue_locator_arg".into()),
-    }
+/// Compares the arguments that a redeclare must repeat, and ignores the rest.
+pub fn check_queue_arguments_equivalent(
+    current: (QueueType, Table),
+    received: (QueueType, Table),
+    what: &dyn Display,
+) -> Result<(), AmqpError> {
+    queue_arguments()
+        .filter(|key| key.declared == Declared::Strict)
+        .try_for_each(|key| match key.argument {
+            QUEUE_TYPE => check_equivalent(QUEUE_TYPE, current.0, received.0, what),
+            name => check_argument(name, current.1.get(name), received.1.get(name), what),
+        })
 }

@@ -24,10 +24,12 @@ impl<'a> Reader<'a> {
             .get(name)
             .map(check)
             .transpose()
-            .map_err(|reason| {
-                let what = self.what;
-                AmqpError::precondition_failed(format!("invalid arg '{name}' for {what}: {reason}"))
-            })
+            .map_err(|reason| self.invalid(name, &reason))
+    }
+
+    pub fn invalid(&self, name: &str, reason: &str) -> AmqpError {
+        let what = self.what;
+        AmqpError::precondition_failed(format!("invalid arg '{name}' for {what}: {reason}"))
     }
 
     /// Refuses arguments that belong to other queue types, rather than ignore what they ask for.

@@ -11,7 +11,14 @@ fn table(fields: Fields) -> TableBuf {
 }
 
 fn queue(fields: Fields) -> Result<QueueSettings, AmqpError> {
-    QueueSettings::from_arguments(table(fields).as_table(), &"Q")
+    let table = table(fields);
+    let arguments = table.as_table();
+    let kind = QueueType::from_arguments(arguments, &"Q")?.unwrap_or_default();
+    check_queue_arguments(kind, arguments, &"Q")?;
+    Ok(QueueSettings::read(&Sources {
+        arguments,
+        ..Sources::default()
+    }))
 }
 
 fn exchange(type_name: &str, fields: Fields) -> Result<ExchangeSettings, AmqpError> {
@@ -19,7 +26,11 @@ fn exchange(type_name: &str, fields: Fields) -> Result<ExchangeSettings, AmqpErr
 }
 
 fn redeclare(current: Fields, received: Fields) -> Result<(), AmqpError> {
-    check_queue_arguments_equivalent(table(current).as_table(), table(received).as_table(), &"Q")
+    check_queue_arguments_equivalent(
+        (QueueType::Classic, table(current).as_table()),
+        (QueueType::Classic, table(received).as_table()),
+        &"Q",
+    )
 }
 
 fn refused<T>(text: impl Into<String>) -> Result<T, AmqpError> {
@@ -142,6 +153,22 @@ fn arguments_of_other_queue_types_are_refused() {
 }
 
 #[test]
+fn a_misspelt_argument_and_an_ignored_value_are_explained() {
+    let arguments = table(&[
+        ("x-mesage-ttl", Value::I8(1)),
+        ("max_length", Value::I8(1)),
+        ("x-consumer-timeout", "soon".into()),
+        ("x-team", "payments".into()),
+        ("x-expires", Value::I8(1)),
+    ]);
+    let warnings: Vec<_> = queue_argument_warnings(arguments.as_table()).collect();
+    assert_eq!(warnings.len(), 3, "{warnings:?}");
+    assert!(warnings[0].ends_with(r#"did you mean "x-message-ttl"?"#));
+    assert!(warnings[1].ends_with(r#"did you mean "x-max-length"?"#));
+    assert!(warnings[2].contains("milliseconds"));
+}
+
+#[test]
 fn consumer_priority_is_any_integer() {
     let consume =
         |value| ConsumerSettings::from_arguments(table(&[("x-priority", value)]).as_table(), &"Q");
@@ -204,7 +231,6 @@ fn delayed_exchange_routes_as_its_delayed_type() {
     let expected = ExchangeSettings {
         kind: ExchangeKind::ConsistentHash(HashOn::Timestamp),
         delayed: true,
-        alternate: Some("rest".into()),
     };
     assert_eq!(exchange("x-delayed-message", &arguments), Ok(expected));
 }

@@ -207,7 +207,7 @@ impl Batch {
         self.groups.push(Group {
             tickets: targets
                 .clone()
-                .any(|(queue, _)| queue.may_refuse)
+                .any(|(queue, _)| queue.may_refuse())
                 .then(Vec::new),
             targets: targets
                 .map(|(queue, entrance)| (queue.clone(), entrance))
@@ -346,17 +346,17 @@ impl Batch {
 
 impl Group<(Payload, Summary)> {
     fn enter(&self, locked: &mut Locked, context: &mut Context, refused: &mut Vec<Ticket>) {
-        let tickets = self.tickets.as_deref().unwrap_or_default();
         for (queue, entrance) in &self.targets {
             match (locked.state(queue), entrance) {
                 (Some(state), Entrance::Lane(lane)) => {
-                    state.publish(*lane, &self.messages, self.persistent, context, |index| {
-                        refused.extend(
-                            tickets
-                                .binary_search_by_key(&index, |(index, _)| *index)
-                                .map(|at| tickets[at].1),
-                        );
-                    })
+                    let refuse = self.tickets.as_deref().map(|tickets| {
+                        let refused = &mut *refused;
+                        move |index| {
+                            let found = tickets.binary_search_by_key(&index, |(index, _)| *index);
+                            refused.extend(found.map(|at| tickets[at].1));
+                        }
+                    });
+                    state.publish(*lane, &self.messages, self.persistent, context, refuse)
                 }
                 (Some(state), Entrance::Timetable) => {
                     state.backlog.delay(&self.messages.0, context)
@@ -377,7 +377,7 @@ fn all_fit(locked: &mut Locked, groups: &[Group<(Payload, Summary)>]) -> bool {
         group
             .targets
             .iter()
-            .filter(|(queue, _)| queue.may_refuse)
+            .filter(|(queue, _)| queue.may_refuse())
             .all(|(queue, _)| {
                 let room = rooms
                     .entry(queue.id)

@@ -3,6 +3,7 @@
 //! Each operation returns the journal position that its answer must wait for.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use leveret_codec::{ReplyCode, Table};
 
@@ -10,10 +11,12 @@ use super::exchange::{Destination, Exchange};
 use super::vhost::Definitions;
 use super::{Node, Queue, Vhost};
 use crate::arguments::{
-    ExchangeSettings, QueueSettings, canonical, check_equivalent,
-    check_exchange_arguments_equivalent, check_queue_arguments_equivalent,
+    ExchangeSettings, QueueType, canonical, check_equivalent, check_exchange_arguments_equivalent,
+    check_queue_arguments, check_queue_arguments_equivalent,
 };
-use crate::catalog::{Binding, Change, Definition, ExchangeDefinition, Id, QueueDefinition};
+use crate::catalog::{
+    Binding, Definition, ExchangeDefinition, Id, Limit, QueueDefinition, TopologyChange,
+};
 use crate::error::AmqpError;
 use crate::queue::State;
 use crate::store::Position;
@@ -48,11 +51,8 @@ pub enum Endpoint<'a> {
 }
 
 impl Vhost {
-    pub(super) fn declare_standard_exchanges(self: &Arc<Self>, node: &Arc<Node>) {
-        let missing = STANDARD_EXCHANGES
-            .iter()
-            .filter(|(name, _)| !self.exchanges.contains_key(*name));
-        let changes = missing.map(|&(name, kind)| {
+    pub(super) fn standard_exchanges(node: &Node) -> impl Iterator<Item = TopologyChange> {
+        STANDARD_EXCHANGES.iter().map(|&(name, kind)| {
             let definition = ExchangeDefinition {
                 name: name.into(),
                 kind: kind.into(),
@@ -61,9 +61,8 @@ impl Vhost {
                 internal: name.starts_with("amq.rabbitmq."),
                 arguments: Table::default().into(),
             };
-            Change::Create(node.new_id(), Definition::Exchange(definition))
-        });
-        self.commit(node, &mut self.definitions.lock(), changes.collect());
+            TopologyChange::Create(node.new_id(), Definition::Exchange(definition))
+        })
     }
 
     /// A queue that `connection` may use.
@@ -97,12 +96,15 @@ impl Vhost {
     pub fn declare_queue(
         self: &Arc<Self>,
         node: &Arc<Node>,
-        definition: QueueDefinition,
+        mut definition: QueueDefinition,
     ) -> Result<(Arc<Queue>, Counts, Position), AmqpError> {
         let mut definitions = self.definitions.lock();
         let name = definition.name.clone();
         let what = self.queue_named(&name);
-        if let Some(queue) = self.find_queue(&name) {
+        definition.kind = queue_type(&definition, self.default_queue_type(node), &what)?;
+        node.churn.declared.fetch_add(1, Ordering::Relaxed);
+        let existing = self.find_queue(&name);
+        if let Some(queue) = &existing {
             let current = &queue.definition;
             if current.owner != definition.owner {
                 return Err(self.locked(&name));
@@ -115,24 +117,41 @@ impl Vhost {
                 &what,
             )?;
             check_queue_arguments_equivalent(
-                current.arguments.table(),
-                definition.arguments.table(),
+                (current.kind, current.arguments.table()),
+                (definition.kind, definition.arguments.table()),
                 &what,
             )?;
         } else {
-            QueueSettings::from_arguments(definition.arguments.table(), &what)?;
+            check_queue_arguments(definition.kind, definition.arguments.table(), &what)?;
+            self.check_alive()?;
+            if let Some(most) = self.limits().reached(Limit::Queues, self.queues.len()) {
+                return Err(self.queue_limit_reached(&name, most));
+            }
             self.commit(
                 node,
                 &mut definitions,
-                vec![Change::Create(node.new_id(), Definition::Queue(definition))],
+                vec![TopologyChange::Create(
+                    node.new_id(),
+                    Definition::Queue(definition),
+                )],
             );
         }
         let queue = self.find_queue(&name).expect("the catalog is locked");
+        if existing.is_none() {
+            self.log_warnings(&queue);
+        }
         let (counts, position) = (
             self.inspect(node, &queue)?,
             definitions.position_if(queue.definition.durable),
         );
         Ok((queue, counts, position))
+    }
+
+    pub(super) fn queue_limit_reached(&self, name: &str, most: usize) -> AmqpError {
+        AmqpError::precondition_failed(format!(
+            "cannot declare queue '{name}': queue limit in vhost '{}' ({most}) is reached",
+            self.name
+        ))
     }
 
     /// Also renews the queue's lease.
@@ -245,10 +264,11 @@ impl Vhost {
             )));
         }
         ExchangeSettings::from_arguments(&definition.kind, arguments, &what)?;
+        self.check_alive()?;
         Ok(self.commit(
             node,
             &mut definitions,
-            vec![Change::Create(
+            vec![TopologyChange::Create(
                 node.new_id(),
                 Definition::Exchange(definition),
             )],
@@ -317,11 +337,12 @@ impl Vhost {
         if let Some(Destination::Exchange(source)) = definitions.catalog.handle(binding.source) {
             source.router.read().check_binding(key, arguments)?;
         }
-        let exists = definitions.catalog.binding_id(&binding).is_some();
-        let change = Change::Create(node.new_id(), Definition::Binding(binding));
-        if exists {
-            return Ok(definitions.position_if(definitions.catalog.is_durable(&change)));
+        let catalog = &definitions.catalog;
+        if catalog.binding_id(&binding).is_some() {
+            let ends = [binding.source, binding.destination];
+            return Ok(definitions.position_if(ends.into_iter().all(|id| catalog.is_durable(id))));
         }
+        let change = TopologyChange::Create(node.new_id(), Definition::Binding(binding));
         Ok(self.commit(node, &mut definitions, vec![change]))
     }
 
@@ -354,6 +375,17 @@ impl Definitions {
             Position::default()
         }
     }
+}
+
+/// The default is for shared, durable queues alone, as only classic queues can be anything else.
+pub(super) fn queue_type(
+    definition: &QueueDefinition,
+    default: QueueType,
+    what: &dyn std::fmt::Display,
+) -> Result<QueueType, AmqpError> {
+    let asked = QueueType::from_arguments(definition.arguments.table(), what)?;
+    let default = Some(default).filter(|_| definition.durable && !definition.auto_delete);
+    Ok(asked.or(default).unwrap_or(QueueType::Classic))
 }
 
 fn refuse_default(exchange: &str) -> Result<(), AmqpError> {

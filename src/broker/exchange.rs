@@ -2,14 +2,17 @@
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::{Queue, Vhost};
 use crate::arguments::{ExchangeSettings, QueueSettings};
 use crate::catalog::{ExchangeDefinition, Id, QueueDefinition};
 use crate::clock::Millis;
-use crate::routing::Router;
+use crate::policy::Applied;
+use crate::routing::{ExchangeKind, Router};
+use crate::stats::{Count, Counts};
 
 /// Delayed messages that no queue takes when due are kept this long, and up to this size.
 const PARKED_MS: u64 = 7 * 24 * 3600 * 1000;
@@ -18,10 +21,34 @@ const PARKED_BYTES: u64 = 1 << 30;
 pub struct Exchange {
     pub id: Id,
     pub definition: ExchangeDefinition,
-    pub alternate: Option<Box<str>>,
-    pub router: RwLock<Router<Destination>>,
+    pub(super) is_topic: bool,
+    pub meter: ExchangeMeter,
+    pub(super) alternate: RwLock<Option<Box<str>>>,
+    pub(super) policies: Mutex<Applied>,
+    pub(super) router: RwLock<Router<Destination>>,
     /// Where a delayed exchange's messages wait: a queue under the exchange's id that no client sees.
     pub waiting: Option<Arc<Queue>>,
+}
+
+/// What clients have published to an exchange. It is added to once per batch.
+#[derive(Default)]
+pub struct ExchangeMeter {
+    published: AtomicU64,
+    routed: AtomicU64,
+}
+
+impl ExchangeMeter {
+    pub(super) fn add(&self, published: u64, routed: u64) {
+        self.published.fetch_add(published, Ordering::Relaxed);
+        self.routed.fetch_add(routed, Ordering::Relaxed);
+    }
+
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts::default();
+        counts[Count::Publish] = self.published.load(Ordering::Relaxed);
+        counts[Count::Route] = self.routed.load(Ordering::Relaxed);
+        counts
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -49,16 +76,25 @@ impl Exchange {
                 max_length_bytes: Some(PARKED_BYTES),
                 ..QueueSettings::default()
             };
-            Queue::new(id, definition, settings, vhost, now)
+            Queue::new(id, definition, settings, Applied::default(), vhost, now)
         });
         let router = RwLock::new(Router::new(&settings.kind));
         Arc::new(Self {
             id,
             definition,
-            alternate: settings.alternate,
+            is_topic: settings.kind == ExchangeKind::Topic,
+            meter: ExchangeMeter::default(),
+            alternate: RwLock::default(),
+            policies: Mutex::default(),
             router,
             waiting,
         })
+    }
+
+    /// For a delayed exchange, how many messages are waiting and how many are parked.
+    pub fn delayed_and_parked(&self, now: Millis) -> Option<(u64, u64)> {
+        let stats = self.waiting.as_ref()?.stats(now);
+        Some((stats.delayed, stats.ready))
     }
 }
 

@@ -1,23 +1,32 @@
 //! Virtual hosts, the publish path, and the background work that keeps queues and disk in step.
 //!
-//! Locks are taken in this order: a virtual host's catalog, the segment writer, queues by rising
+//! Locks are taken in this order: the editor's turn, a virtual host's catalog, the segment writer, queues by rising
 //! id, then an outlet or the journal.
 
+mod alarms;
 mod batch;
+mod clients;
 mod declare;
+mod editor;
 mod exchange;
 mod janitor;
 mod moves;
 mod node;
+mod policies;
 mod queue;
 mod recovery;
 mod route;
+mod seed;
 mod upkeep;
 mod vhost;
 mod workers;
 
+pub use self::alarms::Resources;
 pub use self::batch::{Batch, Ticket};
+pub use self::clients::{ChannelReport, Client, ConsumerReport, Introduction, Totals};
 pub use self::declare::{DeleteIf, Endpoint, REPLY_TO};
+pub use self::editor::{Editor, Effect};
+pub use self::exchange::Exchange;
 pub use self::node::Node;
 pub use self::queue::Queue;
 pub use self::route::{Publication, RouteFinder};

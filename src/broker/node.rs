@@ -1,30 +1,49 @@
 //! What all connections and background tasks of one broker share.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::task::Poll;
+use std::time::Duration;
 
 use dashmap::DashMap;
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::error;
 
+use super::alarms::Alarms;
+use super::clients::Clients;
 use super::{Queue, Vhost};
-use crate::catalog::Id;
-use crate::clock::Clock;
+use crate::catalog::{Entries, GlobalParameter, Id};
+use crate::clock::{Clock, Millis};
 use crate::config::Config;
-use crate::store::{Store, StoreError};
+use crate::stats::Gauge;
+use crate::store::{self, Position, Store, StoreError};
 
 /// How many pages are read from disk at a time.
 const CONCURRENT_LOADS: usize = 4;
+const DRAIN_POLL: Duration = Duration::from_millis(10);
 
 pub struct Node {
     pub config: Config,
     pub clock: Clock,
     pub store: Store,
+    pub started_at: Millis,
+    /// Nothing else may be locked while this is.
+    pub entries: RwLock<Entries>,
+    pub clients: Clients,
+    pub alarms: Alarms,
+    pub churn: QueueChurn,
+    /// Rises whenever a user or a permission changes.
+    pub rights_generation: Gauge,
+    is_draining: AtomicBool,
+    /// Some queue's or exchange's counts may have changed.
+    is_stirred: AtomicBool,
+    pub(super) editing: Mutex<Position>,
     /// Cancelled when the broker is told to stop, or when storage fails.
     pub stopping: CancellationToken,
     pub(super) vhosts: DashMap<Box<str>, Arc<Vhost>>,
@@ -43,11 +62,29 @@ pub struct Node {
     failure: OnceLock<String>,
 }
 
+/// Since the start.
+#[derive(Default)]
+pub struct QueueChurn {
+    pub declared: AtomicU64,
+    pub created: AtomicU64,
+    pub deleted: AtomicU64,
+}
+
 impl Node {
-    pub(super) fn new(config: Config, store: Store, runtime: Handle) -> Arc<Self> {
-        Arc::new(Self {
+    pub(super) fn new(config: Config, store: Store, runtime: Handle) -> store::Result<Arc<Self>> {
+        let clock = Clock::start();
+        Ok(Arc::new(Self {
+            started_at: clock.now(),
+            entries: RwLock::default(),
+            clients: Clients::default(),
+            alarms: Alarms::new(&config)?,
+            churn: QueueChurn::default(),
+            rights_generation: Gauge::default(),
+            is_draining: AtomicBool::new(false),
+            is_stirred: AtomicBool::new(false),
+            editing: Mutex::default(),
             config,
-            clock: Clock::start(),
+            clock,
             store,
             stopping: CancellationToken::new(),
             vhosts: DashMap::new(),
@@ -60,11 +97,100 @@ impl Node {
             load_permits: Semaphore::new(CONCURRENT_LOADS),
             next_id: AtomicU64::new(1),
             failure: OnceLock::new(),
-        })
+        }))
     }
 
     pub fn vhost(&self, name: &str) -> Option<Arc<Vhost>> {
         self.vhosts.get(name).map(|vhost| vhost.clone())
+    }
+
+    /// By name.
+    pub fn vhosts(&self) -> Vec<Arc<Vhost>> {
+        let mut vhosts: Vec<_> = self.vhosts.iter().map(|vhost| vhost.clone()).collect();
+        vhosts.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        vhosts
+    }
+
+    pub fn cluster_name(&self) -> String {
+        self.global_text(GlobalParameter::CLUSTER_NAME)
+            .unwrap_or_else(|| self.config.cluster_name.clone())
+    }
+
+    /// It stays the same for as long as the data directory does.
+    pub fn cluster_id(&self) -> String {
+        self.global_text(GlobalParameter::CLUSTER_ID)
+            .unwrap_or_default()
+    }
+
+    fn global_text(&self, name: &str) -> Option<String> {
+        serde_json::from_str(&self.entries.read().get::<GlobalParameter>(&[name])?.json).ok()
+    }
+
+    /// Has open connections act on a change of these users' rights, or on a deleted virtual host.
+    pub(super) fn renew_rights(&self, users: &BTreeSet<Box<str>>) {
+        if users.is_empty() {
+            return;
+        }
+        self.rights_generation.add(1);
+        for client in self.clients.list() {
+            if users.contains(client.user()) {
+                client.alert();
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn stir(&self) {
+        if !self.is_stirred.load(Ordering::Relaxed) {
+            self.is_stirred.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether any queue or exchange has been used since the last call.
+    pub fn take_stirred(&self) -> bool {
+        self.is_stirred.swap(false, Ordering::Relaxed)
+    }
+
+    /// Whether a stop has begun. There are no more deliveries then.
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.load(Ordering::SeqCst)
+    }
+
+    /// The first part of a stop: ends deliveries, and waits a while for what is out to be settled.
+    pub async fn drain(&self) {
+        self.is_draining.store(true, Ordering::SeqCst);
+        self.clients
+            .list()
+            .iter()
+            .for_each(|client| client.end_deliveries());
+        let settled = async {
+            while self
+                .clients
+                .list()
+                .iter()
+                .any(|client| client.holds_deliveries())
+            {
+                tokio::time::sleep(DRAIN_POLL).await;
+            }
+        };
+        let grace = tokio::time::timeout(self.config.shutdown_grace, settled);
+        self.stopping.run_until_cancelled(grace).await;
+    }
+
+    /// Waits until a record is on disk. It fails if the broker stops first.
+    pub async fn synced(&self, position: Position) -> store::Result<()> {
+        let journal = &self.store.journal;
+        let synced = std::future::poll_fn(|context| {
+            if position <= journal.synced() {
+                return Poll::Ready(());
+            }
+            journal.wake_when_synced(position, position, context.waker());
+            Poll::Pending
+        });
+        self.stopping
+            .run_until_cancelled(synced)
+            .await
+            .ok_or(StoreError::Stopped)
     }
 
     /// For a definition, a connection or a consumer.

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -13,7 +14,9 @@ use super::{Node, Vhost};
 use crate::arguments::{Overflow, QueueSettings};
 use crate::catalog::{Id, QueueDefinition};
 use crate::clock::Millis;
-use crate::queue::{Context, State};
+use crate::policy::Applied;
+use crate::queue::{ConsumerId, Context, QueueStats, State};
+use crate::stats::Counts;
 use crate::store::{Position, Record};
 
 thread_local! {
@@ -25,7 +28,9 @@ pub struct Queue {
     pub id: Id,
     pub definition: QueueDefinition,
     pub(super) max_priority: u8,
-    pub(super) may_refuse: bool,
+    /// It changes only under the lock of `slot`.
+    pub(super) may_refuse: AtomicBool,
+    pub(super) policies: Mutex<Applied>,
     pub(super) vhost: Weak<Vhost>,
     pub(super) slot: Mutex<Slot>,
     pub(super) wake_janitor: Notify,
@@ -44,6 +49,7 @@ impl Queue {
         id: Id,
         definition: QueueDefinition,
         settings: QueueSettings,
+        policies: Applied,
         vhost: &Arc<Vhost>,
         now: Millis,
     ) -> Arc<Self> {
@@ -56,7 +62,8 @@ impl Queue {
             id,
             definition,
             max_priority,
-            may_refuse,
+            may_refuse: may_refuse.into(),
+            policies: Mutex::new(policies),
             vhost: Arc::downgrade(vhost),
             slot: Mutex::new(Slot {
                 state,
@@ -70,6 +77,23 @@ impl Queue {
 
     pub fn name(&self) -> &str {
         &self.definition.name
+    }
+
+    pub(super) fn may_refuse(&self) -> bool {
+        self.may_refuse.load(Ordering::Relaxed)
+    }
+
+    pub fn stats(&self, now: Millis) -> QueueStats {
+        self.slot.lock().state.stats(now)
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.slot.lock().state.counts()
+    }
+
+    /// The single active consumer, where there is one.
+    pub fn active_consumer(&self) -> Option<ConsumerId> {
+        self.slot.lock().state.active_consumer()
     }
 }
 
@@ -132,6 +156,7 @@ impl Node {
                 .collect(),
         );
 
+        self.stir();
         let mut record = RECORD.take();
         let mut context = Context {
             now,

@@ -5,12 +5,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::runtime::Handle;
 
-use super::{Node, Queue, Vhost, Workers};
-use crate::catalog::{Change, Definition, Id};
+use super::{Node, Queue, Workers};
+use crate::catalog::{Change, Id};
 use crate::config::Config;
-use crate::store::{self, Recovered, RowChanges, RowKind, Store, StoreError};
-
-const DEFAULT_VHOST: &str = "/";
+use crate::store::{self, Recovered, RowChanges, Store, StoreError};
 
 impl Node {
     /// This blocks on the disk.
@@ -20,7 +18,7 @@ impl Node {
             config.journal_file_size,
             config.message_memory,
         )?;
-        let node = Self::new(config, store, runtime);
+        let node = Self::new(config, store, runtime)?;
         let mut workers = Workers::new(&node)?;
         let queues = node.restore_rows(&mut recovered)?;
         node.replay(&recovered, &queues)?;
@@ -34,47 +32,48 @@ impl Node {
                 .state
                 .finish_recovery(recovered.stopped_cleanly, journal_end);
         }
-        node.vhost_or_new(DEFAULT_VHOST)
-            .declare_standard_exchanges(&node);
+        node.seed().expect("the defaults refer only to each other");
         // Only now may deadlines act, as a dead letter can go to any queue.
         for queue in queues.values() {
             node.with_queue(queue, node.clock.now(), |state, context| {
                 state.renew_lease(context.now)
             });
         }
+        node.watch_resources();
         workers.start_upkeep()?;
         Ok((node, workers))
-    }
-
-    fn vhost_or_new(&self, name: &str) -> Arc<Vhost> {
-        self.vhost(name).unwrap_or_else(|| {
-            self.vhosts
-                .entry(name.into())
-                .insert(Vhost::new(name))
-                .clone()
-        })
     }
 
     fn restore_rows(
         self: &Arc<Self>,
         recovered: &mut Recovered,
     ) -> store::Result<HashMap<Id, Arc<Queue>>> {
-        let (mut queues, mut orphans) = (HashMap::default(), RowChanges::new());
+        let (mut changes, mut states) = (Vec::new(), Vec::new());
         for (key, row) in std::mem::take(&mut recovered.rows) {
             self.note_id_in_use(key.id);
-            if key.kind == RowKind::Definition {
-                let (vhost, definition): (&str, Definition) = store::decode(&mut &row[..])?;
-                let vhost = self.vhost_or_new(vhost);
-                let mut definitions = vhost.definitions.lock();
-                let created =
-                    vhost.apply(self, &mut definitions, Change::Create(key.id, definition));
-                created.map_err(|error| StoreError::Undecodable(error.to_string()))?;
-                let queue = definitions
-                    .catalog
-                    .handle(key.id)
-                    .and_then(|handle| handle.queue());
-                queues.extend(queue.map(|queue| (key.id, queue.clone())));
-            } else if let Some(queue) = queues.get(&key.id) {
+            match Change::from_row(key, &row)? {
+                Some(change) => changes.push(change),
+                None => states.push((key, row)),
+            }
+        }
+        let restored = self.edit().apply(changes);
+        restored.map_err(|error| StoreError::Undecodable(error.to_string()))?;
+        let (mut queues, mut orphans) = (HashMap::default(), RowChanges::new());
+        for vhost in self.vhosts() {
+            let waiting = vhost
+                .exchanges()
+                .into_iter()
+                .filter_map(|exchange| exchange.waiting.clone());
+            queues.extend(
+                vhost
+                    .queues()
+                    .into_iter()
+                    .chain(waiting)
+                    .map(|queue| (queue.id, queue)),
+            );
+        }
+        for (key, row) in states {
+            if let Some(queue) = queues.get(&key.id) {
                 queue
                     .slot
                     .lock()

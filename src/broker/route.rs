@@ -7,7 +7,7 @@ use leveret_codec::{Properties, Table};
 use smallvec::SmallVec;
 
 use super::exchange::{Destination, Exchange};
-use super::{Queue, Vhost};
+use super::{Node, Queue, Vhost};
 use crate::arguments::parse_delay;
 use crate::catalog::Id;
 use crate::error::AmqpError;
@@ -45,6 +45,10 @@ pub struct Routes {
 }
 
 impl Routes {
+    pub fn queue_count(&self) -> usize {
+        self.queues.len()
+    }
+
     pub fn is_unroutable(&self) -> bool {
         self.queues.is_empty() && !self.matches_later
     }
@@ -61,6 +65,9 @@ pub struct RouteFinder {
     depends_on: DependsOn,
     pending: Vec<Arc<Exchange>>,
     visited: HashSet<Id>,
+    /// Not yet added to the source's meter.
+    published: u64,
+    routed: u64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,10 +79,26 @@ enum DependsOn {
 }
 
 impl RouteFinder {
-    pub fn reset(&mut self) {
+    pub fn reset(&mut self, node: &Node, vhost: &Vhost) {
+        if self.published > 0 {
+            node.stir();
+        }
+        self.report(vhost);
         self.source = None;
         self.routes.queues.clear();
         self.routes.waits.clear();
+    }
+
+    fn report(&mut self, vhost: &Vhost) {
+        if let Some(source) = self.source.as_ref().filter(|_| self.published > 0) {
+            let meter = source
+                .as_ref()
+                .map_or(&vhost.default_meter, |exchange| &exchange.meter);
+            meter.add(
+                std::mem::take(&mut self.published),
+                std::mem::take(&mut self.routed),
+            );
+        }
     }
 
     /// Routes what a client publishes.
@@ -95,7 +118,9 @@ impl RouteFinder {
                 "cannot publish to internal {what}"
             )));
         }
-        Ok(self.route(vhost, publication))
+        self.routed += self.route(vhost, publication).queues.len() as u64;
+        self.published += 1;
+        Ok(&self.routes)
     }
 
     /// Routes what the broker itself publishes. Nothing if the exchange is missing.
@@ -109,6 +134,11 @@ impl RouteFinder {
             .then(|| self.route(vhost, publication))
     }
 
+    /// The exchanges beyond the first that the last search went through.
+    pub(super) fn passed(&self) -> impl Iterator<Item = Id> {
+        self.visited.iter().copied()
+    }
+
     #[inline]
     fn select(&mut self, vhost: &Vhost, name: &[u8]) -> bool {
         let is_selected = |source: &Option<Arc<Exchange>>| match source {
@@ -116,6 +146,7 @@ impl RouteFinder {
             None => name.is_empty(),
         };
         if !self.source.as_ref().is_some_and(is_selected) {
+            self.report(vhost);
             self.depends_on = DependsOn::Message;
             self.source = match name {
                 [] => Some(None),
@@ -155,6 +186,7 @@ impl RouteFinder {
             DependsOn::Message
         };
 
+        self.visited.clear();
         let source = self.source.take().expect("an exchange is selected");
         match &source {
             Some(exchange) => {
@@ -164,7 +196,6 @@ impl RouteFinder {
                         self.visit(vhost, &next, &keys, publication.properties);
                     }
                 }
-                self.visited.clear();
             }
             None => self.visit_default(vhost, &keys),
         }
@@ -202,7 +233,7 @@ impl RouteFinder {
         if let Some((waiting, delay_ms)) = exchange.waiting.as_ref().and_then(delay) {
             self.routes.waits.push(Arc::clone(waiting));
             self.routes.delay_ms = delay_ms;
-            self.routes.matches_later |= exchange.alternate.is_some();
+            self.routes.matches_later |= exchange.alternate.read().is_some();
             return router.route(keys, properties, &mut |_| self.routes.matches_later = true);
         }
         let mut matched = false;
@@ -213,7 +244,10 @@ impl RouteFinder {
                 Destination::Exchange(exchange) => self.pending.push(exchange.clone()),
             }
         });
-        match exchange.alternate.as_deref().filter(|_| !matched) {
+        if matched {
+            return;
+        }
+        match exchange.alternate.read().as_deref() {
             Some("") => self.visit_default(vhost, keys),
             Some(alternate) => self.pending.extend(vhost.find_exchange(alternate)),
             None => {}

@@ -3,29 +3,36 @@
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
-use super::exchange::{Destination, Exchange};
+use super::exchange::{Destination, Exchange, ExchangeMeter};
 use super::{Node, Queue};
-use crate::arguments::{ExchangeSettings, QueueSettings};
-use crate::catalog::{Binding, Catalog, Change, Definition, Id};
+use crate::arguments::{ExchangeSettings, QueueSettings, QueueType};
+use crate::catalog::{Binding, Catalog, Definition, Id, Limits, TopologyChange, VhostDefinition};
 use crate::error::AmqpError;
+use crate::policy::{Policies, Subject};
 use crate::routing::{ExchangeKind, Router};
-use crate::store::{self, Position, RowChanges, RowKey, RowKind};
+use crate::store::{Position, RowChanges};
 
 pub struct Vhost {
     pub name: Box<str>,
     pub(super) queues: DashMap<Box<str>, Arc<Queue>, RandomState>,
     pub(super) exchanges: DashMap<Box<str>, Arc<Exchange>, RandomState>,
-    pub(super) definitions: Mutex<Definitions>,
+    pub(super) definitions: Arc<Mutex<Definitions>>,
+    /// A copy of its entry, until it is deleted. It changes only under the lock of `definitions`.
+    pub(super) definition: RwLock<Option<VhostDefinition>>,
+    /// That of the exchange without a name.
+    pub default_meter: ExchangeMeter,
 }
 
 #[derive(Default)]
 pub(super) struct Definitions {
     pub catalog: Catalog<Destination>,
+    pub policies: Policies,
     /// The connection and id of each exclusive queue.
     pub owned: BTreeSet<(Id, Id)>,
     /// Of the last durable change. Even a declare that changes nothing is answered only once this
@@ -58,8 +65,53 @@ impl Vhost {
             name: name.into(),
             queues: DashMap::default(),
             exchanges: DashMap::default(),
-            definitions: Mutex::default(),
+            definitions: Arc::default(),
+            definition: RwLock::default(),
+            default_meter: ExchangeMeter::default(),
         })
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.definition.read().is_none()
+    }
+
+    /// A connection can outlive its virtual host for a moment, and must add nothing to it.
+    pub(super) fn check_alive(&self) -> Result<(), AmqpError> {
+        if self.is_deleted() {
+            return Err(AmqpError::not_found(format!("no vhost '{}'", self.name)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        let definition = self.definition.read();
+        definition
+            .as_ref()
+            .map(|own| own.limits.clone())
+            .unwrap_or_default()
+    }
+
+    pub fn default_queue_type(&self, node: &Node) -> QueueType {
+        node.default_queue_type(self.definition.read().as_ref())
+    }
+
+    /// In no order.
+    pub fn queues(&self) -> Vec<Arc<Queue>> {
+        self.queues.iter().map(|queue| queue.clone()).collect()
+    }
+
+    /// In no order, and without the default exchange.
+    pub fn exchanges(&self) -> Vec<Arc<Exchange>> {
+        self.exchanges
+            .iter()
+            .map(|exchange| exchange.clone())
+            .collect()
+    }
+
+    pub fn is_topic_exchange(&self, name: &str) -> bool {
+        self.exchanges
+            .get(name)
+            .is_some_and(|exchange| exchange.is_topic)
     }
 
     pub fn queue_named<'a>(&'a self, name: &'a str) -> Named<'a> {
@@ -78,11 +130,11 @@ impl Vhost {
         }
     }
 
-    pub(super) fn find_queue(&self, name: &str) -> Option<Arc<Queue>> {
+    pub fn find_queue(&self, name: &str) -> Option<Arc<Queue>> {
         self.queues.get(name).map(|queue| queue.clone())
     }
 
-    pub(super) fn find_exchange(&self, name: &str) -> Option<Arc<Exchange>> {
+    pub fn find_exchange(&self, name: &str) -> Option<Arc<Exchange>> {
         self.exchanges.get(name).map(|exchange| exchange.clone())
     }
 
@@ -91,7 +143,7 @@ impl Vhost {
         self: &Arc<Self>,
         node: &Arc<Node>,
         definitions: &mut Definitions,
-        changes: Vec<Change>,
+        changes: Vec<TopologyChange>,
     ) -> Position {
         let position = self.journal(node, definitions, &changes);
         self.apply_all(node, definitions, changes);
@@ -102,20 +154,10 @@ impl Vhost {
         &self,
         node: &Node,
         definitions: &mut Definitions,
-        changes: &[Change],
+        changes: &[TopologyChange],
     ) -> Position {
-        let durable = changes
-            .iter()
-            .filter(|change| definitions.catalog.is_durable(change));
-        let rows: RowChanges = durable
-            .map(|change| match change {
-                Change::Create(id, definition) => {
-                    (*id, Some(store::encode(&(&self.name, definition))))
-                }
-                Change::Unbind(id, _) | Change::Delete(id) => (*id, None),
-            })
-            .map(|(id, row)| (RowKey::of(RowKind::Definition, id), row))
-            .collect();
+        let durable = definitions.catalog.durable(changes);
+        let rows: RowChanges = durable.map(|change| change.row(&self.name)).collect();
         if rows.is_empty() {
             return Position::default();
         }
@@ -127,7 +169,7 @@ impl Vhost {
         self: &Arc<Self>,
         node: &Arc<Node>,
         definitions: &mut Definitions,
-        changes: Vec<Change>,
+        changes: Vec<TopologyChange>,
     ) {
         for change in changes {
             self.apply(node, definitions, change)
@@ -140,16 +182,24 @@ impl Vhost {
         self: &Arc<Self>,
         node: &Arc<Node>,
         definitions: &mut Definitions,
-        change: Change,
+        change: TopologyChange,
     ) -> Result<(), AmqpError> {
-        let (Definitions { catalog, owned, .. }, now) = (definitions, node.clock.now());
+        let (
+            Definitions {
+                catalog,
+                owned,
+                policies,
+                ..
+            },
+            now,
+        ) = (definitions, node.clock.now());
         match change {
-            Change::Create(id, Definition::Queue(definition)) => {
-                let settings = QueueSettings::from_arguments(
-                    definition.arguments.table(),
-                    &self.queue_named(&definition.name),
-                )?;
-                let queue = Queue::new(id, definition, settings, self, now);
+            TopologyChange::Create(id, Definition::Queue(definition)) => {
+                let applied =
+                    policies.applied_to(Subject::Queue(definition.kind), &definition.name);
+                let settings = QueueSettings::read(&applied.sources(definition.arguments.table()));
+                let queue = Queue::new(id, definition, settings, applied, self, now);
+                node.churn.created.fetch_add(1, Ordering::Relaxed);
                 owned.extend(queue.definition.owner.map(|owner| (owner, id)));
                 catalog.insert(
                     id,
@@ -159,7 +209,7 @@ impl Vhost {
                 );
                 self.queues.insert(queue.definition.name.clone(), queue);
             }
-            Change::Create(id, Definition::Exchange(definition)) => {
+            TopologyChange::Create(id, Definition::Exchange(definition)) => {
                 let what = self.exchange_named(&definition.name);
                 let settings = ExchangeSettings::from_arguments(
                     &definition.kind,
@@ -167,6 +217,7 @@ impl Vhost {
                     &what,
                 )?;
                 let exchange = Exchange::new(id, definition, settings, self, now);
+                exchange.apply_policies(policies);
                 let definition = &exchange.definition;
                 catalog.insert(
                     id,
@@ -176,7 +227,7 @@ impl Vhost {
                 );
                 self.exchanges.insert(definition.name.clone(), exchange);
             }
-            Change::Create(id, Definition::Binding(binding)) => {
+            TopologyChange::Create(id, Definition::Binding(binding)) => {
                 let (source, destination) = ends(catalog, &binding)?;
                 source.router.write().bind(
                     &binding.key,
@@ -186,7 +237,7 @@ impl Vhost {
                 );
                 catalog.bind(id, binding);
             }
-            Change::Unbind(id, binding) => {
+            TopologyChange::Unbind(id, binding) => {
                 let (source, destination) = ends(catalog, &binding)?;
                 source.router.write().unbind(
                     &binding.key,
@@ -196,7 +247,7 @@ impl Vhost {
                 );
                 catalog.unbind(&binding);
             }
-            Change::Delete(id) => {
+            TopologyChange::Delete(id) => {
                 let removed = catalog.remove(id);
                 match &removed {
                     Some(Destination::Queue(queue)) => {
@@ -205,6 +256,7 @@ impl Vhost {
                             .owner
                             .map(|owner| owned.remove(&(owner, id)));
                         self.queues.remove(queue.name());
+                        node.churn.deleted.fetch_add(1, Ordering::Relaxed);
                     }
                     Some(Destination::Exchange(exchange)) => {
                         drop(self.exchanges.remove(&exchange.definition.name))
@@ -224,6 +276,14 @@ impl Vhost {
         for exchange in &self.exchanges {
             *exchange.router.write() = Router::new(&ExchangeKind::Fanout);
         }
+    }
+}
+
+impl Node {
+    pub fn default_queue_type(&self, vhost: Option<&VhostDefinition>) -> QueueType {
+        let own = vhost.and_then(|vhost| vhost.default_queue_type);
+        own.or_else(|| QueueType::named(&self.config.default_queue_type))
+            .unwrap_or_default()
     }
 }
 

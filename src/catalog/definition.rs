@@ -3,6 +3,8 @@
 use leveret_codec::Table;
 use serde::{Deserialize, Serialize};
 
+use crate::arguments::QueueType;
+
 /// Names one definition for good: a queue that is deleted and declared again gets a new one.
 pub type Id = u64;
 
@@ -16,6 +18,8 @@ pub enum Definition {
 #[derive(Default, Serialize, Deserialize)]
 pub struct QueueDefinition {
     pub name: Box<str>,
+    /// Settled by the declare, from the arguments and the virtual host's default.
+    pub kind: QueueType,
     pub durable: bool,
     pub auto_delete: bool,
     /// The connection that an exclusive queue belongs to. Such a queue is never stored.

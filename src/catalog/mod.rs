@@ -1,20 +1,28 @@
-//! The definitions of one virtual host, and how they depend on each other.
+//! What the broker has been told to be: operators' entries, and each virtual host's queues,
+//! exchanges and bindings, with how those depend on each other.
 
+mod change;
 mod definition;
+mod entries;
+mod entry;
+mod password;
+mod pattern;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
-pub use self::definition::{Binding, Definition, ExchangeDefinition, Id, QueueDefinition};
-
-/// Every change to the definitions is a list of these.
-pub enum Change {
-    Create(Id, Definition),
-    Unbind(Id, Binding),
-    /// A queue or an exchange, whose bindings have gone before it.
-    Delete(Id),
-}
+pub use self::change::{Change, TopologyChange};
+pub use self::definition::{
+    Arguments, Binding, Definition, ExchangeDefinition, Id, QueueDefinition,
+};
+pub use self::entries::Entries;
+pub use self::entry::{
+    ApplyTo, Author, Entry, EntryKey, EntryKind, GlobalParameter, Limit, Limits, Listed, Parameter,
+    Permission, Policy, TopicPermission, User, VhostDefinition,
+};
+pub use self::password::{Hashing, PasswordHash};
+pub use self::pattern::Pattern;
 
 /// `H` is a handle to the live queue or exchange.
 pub struct Catalog<H> {
@@ -56,17 +64,45 @@ impl<H> Catalog<H> {
             .is_some_and(|object| object.outgoing > 0)
     }
 
-    /// Whether a change that has not been applied yet must survive a restart.
-    pub fn is_durable(&self, change: &Change) -> bool {
-        let is_durable = |id: &Id| self.objects.get(id).is_some_and(|object| object.durable);
-        match change {
-            Change::Create(_, Definition::Queue(queue)) => queue.durable,
-            Change::Create(_, Definition::Exchange(exchange)) => exchange.durable,
-            Change::Create(_, Definition::Binding(binding)) | Change::Unbind(_, binding) => {
-                is_durable(&binding.source) && is_durable(&binding.destination)
+    /// Those of the changes, which have not been applied yet, that must survive a restart.
+    pub fn durable<'a>(
+        &self,
+        changes: &'a [TopologyChange],
+    ) -> impl Iterator<Item = &'a TopologyChange> {
+        let mut created = HashSet::default();
+        changes.iter().filter(move |change| {
+            let is_durable = |id: &Id| created.contains(id) || self.is_durable(*id);
+            match change {
+                TopologyChange::Create(id, Definition::Queue(queue)) => {
+                    queue.durable && created.insert(*id)
+                }
+                TopologyChange::Create(id, Definition::Exchange(exchange)) => {
+                    exchange.durable && created.insert(*id)
+                }
+                TopologyChange::Create(_, Definition::Binding(binding))
+                | TopologyChange::Unbind(_, binding) => {
+                    is_durable(&binding.source) && is_durable(&binding.destination)
+                }
+                TopologyChange::Delete(id) => is_durable(id),
             }
-            Change::Delete(id) => is_durable(id),
-        }
+        })
+    }
+
+    pub fn is_durable(&self, id: Id) -> bool {
+        self.objects.get(&id).is_some_and(|object| object.durable)
+    }
+
+    /// By source, destination and key.
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        self.bindings.keys()
+    }
+
+    pub fn removal_of_everything(&self) -> Vec<TopologyChange> {
+        let bindings = self.bindings.iter();
+        let unbinds = bindings.map(|(binding, id)| TopologyChange::Unbind(*id, binding.clone()));
+        unbinds
+            .chain(self.objects.keys().copied().map(TopologyChange::Delete))
+            .collect()
     }
 
     pub fn insert(&mut self, id: Id, handle: H, durable: bool, goes_with_last_binding: bool) {
@@ -113,7 +149,7 @@ impl<H> Catalog<H> {
     }
 
     /// The bindings that start or end at an object.
-    fn attached(&self, id: Id) -> impl Iterator<Item = (&Binding, &Id)> {
+    pub fn attached(&self, id: Id) -> impl Iterator<Item = (&Binding, &Id)> {
         let outgoing = self
             .bindings
             .range(Binding::first(id, 0)..Binding::first(id + 1, 0));
@@ -126,7 +162,7 @@ impl<H> Catalog<H> {
 
     /// The changes that remove an object or a binding, with all that goes with it: its bindings,
     /// and auto-delete exchanges that lose their last.
-    pub fn removal(&self, object: Option<Id>, binding: Option<&Binding>) -> Vec<Change> {
+    pub fn removal(&self, object: Option<Id>, binding: Option<&Binding>) -> Vec<TopologyChange> {
         let mut objects: Vec<Id> = object.into_iter().collect();
         let mut bindings: Vec<_> = binding
             .and_then(|binding| self.bindings.get_key_value(binding))
@@ -142,7 +178,7 @@ impl<H> Catalog<H> {
             if !seen.insert(id) {
                 continue;
             }
-            changes.push(Change::Unbind(id, binding.clone()));
+            changes.push(TopologyChange::Unbind(id, binding.clone()));
             let (source, lost) = (
                 &self.objects[&binding.source],
                 lost.entry(binding.source).or_default(),
@@ -156,7 +192,7 @@ impl<H> Catalog<H> {
                 bindings.extend(self.attached(binding.source));
             }
         }
-        changes.extend(objects.into_iter().map(Change::Delete));
+        changes.extend(objects.into_iter().map(TopologyChange::Delete));
         changes
     }
 }

@@ -1,5 +1,8 @@
 //! One channel: its modes, and which part handles each method.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
 use leveret_codec::{
     AccessRequestOk, BasicRecoverOk, ChannelFlowOk, ConfirmSelectOk, Method, TxCommitOk,
     TxRollbackOk, TxSelectOk,
@@ -10,14 +13,16 @@ use super::consume::Subscriptions;
 use super::link::{Link, Output};
 use super::publish::Incoming;
 use super::unacked::{Taken, Unacked};
-use crate::broker::Batch;
+use crate::broker::{Batch, ChannelReport};
 use crate::error::AmqpError;
 use crate::queue::Outcome;
+use crate::stats::{Count, Counts};
 use crate::store::Position;
 
 #[derive(Default)]
 pub struct Channel {
     pub number: u16,
+    pub report: Arc<ChannelReport>,
     pub life: Life,
     /// While it waits, its frames are kept in `deferred`, so that other channels carry on.
     pub wait: Option<Wait>,
@@ -48,6 +53,8 @@ pub enum Wait {
     /// The first deferred frame is tried again when a page is loaded, or the output is written.
     Load,
     Output,
+    /// The first deferred frame is a publish, which waits for the end of an alarm.
+    Alarm,
 }
 
 #[derive(Default)]
@@ -58,13 +65,16 @@ pub struct Transaction {
     taken: Vec<Taken>,
     /// How many deliveries to consumers it settles.
     settled: u64,
+    /// Its acks, requeues and rejects.
+    counts: Counts,
     pub returns: Output,
 }
 
 impl Channel {
-    pub fn new(number: u16) -> Box<Self> {
+    pub fn new(report: Arc<ChannelReport>) -> Box<Self> {
         Box::new(Self {
-            number,
+            number: report.number,
+            report,
             ..Self::default()
         })
     }
@@ -113,6 +123,7 @@ impl Channel {
             }
             Method::ConfirmSelect(select) => {
                 self.confirms.get_or_insert_default();
+                self.report.confirms.store(true, Ordering::Relaxed);
                 self.answer(
                     ConfirmSelectOk {},
                     select.no_wait,
@@ -128,6 +139,7 @@ impl Channel {
             }
             Method::TxSelect(_) => {
                 self.transaction.get_or_insert_default();
+                self.report.transactional.store(true, Ordering::Relaxed);
                 TxSelectOk {}.encode(number, out.frames());
             }
             Method::TxCommit(_) | Method::TxRollback(_) if self.transaction.is_none() => {
@@ -174,6 +186,9 @@ impl Channel {
     pub fn answer_confirms(&mut self, synced: Position, out: &mut Output) {
         if let Some(confirms) = &mut self.confirms {
             confirms.answer(synced, self.number, out.frames());
+            let (published, answered) = confirms.progress();
+            self.report.traffic[Count::PublishToConfirm].set(published);
+            self.report.traffic[Count::Confirm].set(answered);
         }
     }
 
@@ -206,6 +221,9 @@ impl Channel {
                 .batch
                 .settle(&holder.queue, holder.consumer, parcel, outcome);
             transaction.taken.push(taken);
+            if let Some(count) = outcome.count() {
+                transaction.counts[count] += u64::from(parcel.count);
+            }
         })?;
         transaction.settled += held - self.unacked.held_by_consumers;
         Ok(())
@@ -221,6 +239,9 @@ impl Channel {
     ) -> Result<(), AmqpError> {
         let held = self.unacked.held_by_consumers;
         self.unacked.take(tag, multiple, |holder, parcel, _| {
+            if let Some(count) = outcome.count() {
+                self.report.settled(count, parcel.count.into());
+            }
             link.batch
                 .settle(&holder.queue, holder.consumer, parcel, outcome)
         })?;
@@ -256,6 +277,10 @@ impl Channel {
         out.bytes.append(&mut transaction.returns.bytes);
         self.subscriptions
             .settled(self.number, std::mem::take(&mut transaction.settled), link);
+        for count in [Count::Ack, Count::Requeue, Count::Reject] {
+            self.report
+                .settled(count, std::mem::take(&mut transaction.counts[count]));
+        }
         transaction.taken.clear();
         transaction.bytes = 0;
         self.unacked.prune();

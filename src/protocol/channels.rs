@@ -13,7 +13,7 @@ use super::link::{Link, Output};
 use super::publish::Expects;
 use super::{Fault, parse_method};
 use crate::error::AmqpError;
-use crate::queue::{Event, Outcome};
+use crate::queue::{Event, EventKind, Outcome};
 use crate::store::Position;
 
 /// Reading pauses while this much is kept for channels that wait.
@@ -21,8 +21,10 @@ const DEFERRED_BYTES: usize = 256 * 1024;
 
 pub struct Channels {
     pub link: Link,
-    open: HashMap<u16, Box<Channel>>,
-    deferred_bytes: usize,
+    pub(super) open: HashMap<u16, Box<Channel>>,
+    pub(super) deferred_bytes: usize,
+    /// `oversee` is due.
+    pub is_alerted: bool,
     events: Vec<Event>,
 }
 
@@ -32,6 +34,7 @@ impl Channels {
             link,
             open: HashMap::default(),
             deferred_bytes: 0,
+            is_alerted: false,
             events: Vec::new(),
         }
     }
@@ -74,6 +77,10 @@ impl Channels {
                     }
                 };
                 let handled = match method {
+                    Method::BasicPublish(_) if link.node.alarms.is_raised() => {
+                        self.block(frame, out);
+                        Ok(())
+                    }
                     Method::BasicPublish(publish) => channel.start_publish(publish),
                     Method::BasicAck(ack) => {
                         channel.settle(ack.delivery_tag, ack.multiple, Outcome::Remove, link)
@@ -141,7 +148,13 @@ impl Channels {
                 Err(AmqpError::not_allowed(text).into())
             }
             Method::ChannelOpen(_) => {
-                self.open.insert(frame.channel, Channel::new(frame.channel));
+                let Link { node, session, .. } = &self.link;
+                let report = session.client.open_channel(
+                    node.new_id(),
+                    frame.channel,
+                    &session.rights.limits,
+                )?;
+                self.open.insert(frame.channel, Channel::new(report));
                 ChannelOpenOk {}.encode(frame.channel, out.frames());
                 Ok(())
             }
@@ -170,7 +183,12 @@ impl Channels {
     }
 
     #[cold]
-    fn refuse(&mut self, number: u16, fault: Fault, out: &mut Output) -> Result<(), Fault> {
+    pub(super) fn refuse(
+        &mut self,
+        number: u16,
+        fault: Fault,
+        out: &mut Output,
+    ) -> Result<(), Fault> {
         if fault.error.code().closes_connection() {
             return Err(fault);
         }
@@ -202,6 +220,7 @@ impl Channels {
     }
 
     fn forget(&mut self, number: u16) {
+        self.link.session.client.close_channel(number);
         if self
             .open
             .remove(&number)
@@ -214,7 +233,7 @@ impl Channels {
     /// Applies the publishes and settlements that have been read.
     pub fn commit(&mut self) {
         let link = &mut self.link;
-        link.finder.reset();
+        link.finder.reset(&link.node, &link.session.vhost);
         link.has_published |= link.batch.has_messages();
         let receipt = if link.batch.is_empty() {
             Default::default()
@@ -248,6 +267,7 @@ impl Channels {
             let is_over = |wait: &mut Wait| match wait {
                 Wait::Sync(position, _) => *position <= synced,
                 Wait::Output => !out.is_backed_up(),
+                Wait::Alarm => !self.link.node.alarms.is_raised(),
                 Wait::Load => false,
             };
             if let Some(Wait::Sync(_, answer)) = channel.wait.take_if(is_over) {
@@ -328,6 +348,7 @@ impl Channels {
         }
         let is_stopping = self.link.outlet.take(&mut self.events);
         for Event { channel, kind } in self.events.drain(..) {
+            self.is_alerted |= matches!(kind, EventKind::Alert);
             if let Some(channel) = self.open.get_mut(&channel) {
                 channel.event(kind, &self.link, out);
             }

@@ -53,6 +53,11 @@ impl Confirms {
         }
     }
 
+    /// How many publishes there have been, and how many of them have been answered.
+    pub fn progress(&self) -> (u64, u64) {
+        (self.published, self.answered)
+    }
+
     pub fn is_settled(&self) -> bool {
         self.answered == self.published
     }

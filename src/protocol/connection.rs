@@ -83,6 +83,12 @@ impl Connection {
             (Phase::Open, Some(channels)) => Stage::Open {
                 heartbeat_secs: channels.link.session.heartbeat_secs,
             },
+            // A close that follows blocked publishes waits for them, however long that takes.
+            (Phase::Ending(LastWord::CloseOk, _), Some(channels)) if channels.is_blocked() => {
+                Stage::Open {
+                    heartbeat_secs: channels.link.session.heartbeat_secs,
+                }
+            }
             (Phase::Finished, _) => Stage::Finished,
             _ => Stage::Closing,
         }
@@ -94,6 +100,10 @@ impl Connection {
 
     /// All of the output has reached the socket.
     pub fn output_written(&mut self) {
+        if let Some(channels) = &self.channels {
+            let client = &channels.link.session.client;
+            client.sent_bytes.add(self.out.bytes.len() as u64);
+        }
         self.out.bytes.clear();
         if std::mem::take(&mut self.out.delivery_bytes) > 0 {
             self.outlet.written();
@@ -148,12 +158,17 @@ impl Connection {
         let mut rest = input;
         if let Some(channels) = &mut self.channels {
             channels.link.now = now;
+            if channels.has_stale_rights() {
+                self.oversee();
+            }
         }
         if let Err(refusal) = self.frames(&mut rest, now) {
             self.refuse(refusal);
         }
         if let Some(channels) = &mut self.channels {
             channels.commit();
+            let client = &channels.link.session.client;
+            client.received_bytes.add((input.len() - rest.len()) as u64);
         }
         if self.is_garbled || matches!(self.phase, Phase::Finished) {
             input.len()
@@ -168,7 +183,7 @@ impl Connection {
                 return Ok(());
             };
             *rest = after;
-            handshake.header(header, self.out.frames())?;
+            handshake.header(header, &self.node, &self.peer, self.out.frames())?;
         }
         while !matches!(self.phase, Phase::Ending(..) | Phase::Finished) {
             // A payload of `frame_max` is let through, as some clients forget the framing.
@@ -217,10 +232,18 @@ impl Connection {
             (_, Method::ConnectionClose(_)) => self.end(LastWord::CloseOk),
             (Phase::AwaitingCloseOk, _) => {}
             (Phase::Handshake(handshake), _) => {
-                if let Some(session) =
-                    handshake.method(method, &self.node, self.peer.addr, self.out.frames())?
-                {
-                    debug!(user = &*session.user, vhost = &*session.vhost.name, "open");
+                if let Some(session) = handshake.method(
+                    method,
+                    &self.node,
+                    &self.peer,
+                    &self.outlet,
+                    self.out.frames(),
+                )? {
+                    debug!(
+                        user = session.client.user(),
+                        vhost = &*session.vhost.name,
+                        "open"
+                    );
                     self.channels = Some(Channels::new(Link::new(
                         &self.node,
                         session,
@@ -270,7 +293,27 @@ impl Connection {
     }
 
     fn end(&mut self, last_word: LastWord) {
+        if let Some(channels) = self
+            .channels
+            .as_mut()
+            .filter(|_| !matches!(last_word, LastWord::CloseOk))
+        {
+            channels.abandon_blocked_publishes();
+        }
         self.phase = Phase::Ending(last_word, Position::default());
+    }
+
+    /// Acts on what has changed outside the connection.
+    #[cold]
+    fn oversee(&mut self) {
+        let Some(channels) = &mut self.channels else {
+            return;
+        };
+        if let Err(fault) = channels.oversee(&mut self.out)
+            && matches!(self.stage(), Stage::Open { .. })
+        {
+            self.refuse(Refusal::Close(fault));
+        }
     }
 
     /// Does what does not depend on input: deliveries, confirms, answers that waited, the end.
@@ -279,6 +322,11 @@ impl Connection {
         if let Some(channels) = &mut self.channels {
             channels.link.now = now;
             is_stopping = channels.deliver(&mut self.out);
+            if std::mem::take(&mut channels.is_alerted) {
+                self.oversee();
+            }
+        }
+        if let Some(channels) = &mut self.channels {
             if let Err(fault) = channels.resume_waiting(&mut self.out) {
                 channels.commit();
                 channels.link.waiting.clear();
@@ -292,9 +340,9 @@ impl Connection {
                 ReplyCode::ConnectionForced,
                 "broker forced connection closure with reason 'shutdown'",
             );
-            match self.phase {
-                Phase::Open => self.end(LastWord::Close(error.into())),
-                Phase::Handshake(_) => self.end(LastWord::Nothing),
+            match self.stage() {
+                Stage::Open { .. } => self.end(LastWord::Close(error.into())),
+                Stage::Handshake => self.end(LastWord::Nothing),
                 _ => {}
             }
         }

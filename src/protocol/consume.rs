@@ -12,11 +12,13 @@ use super::channel::{Channel, Wait};
 use super::link::{Link, Output};
 use super::topology::{clamped, unique_name};
 use super::unacked::Holder;
+use crate::access::{Resource, Right};
 use crate::arguments::ConsumerSettings;
-use crate::broker::{DeleteIf, Queue, REPLY_TO};
+use crate::broker::{ConsumerReport, DeleteIf, Queue, REPLY_TO};
 use crate::catalog::QueueDefinition;
 use crate::error::AmqpError;
 use crate::queue::{Consumer, ConsumerId, EventKind, Got, Message, Run};
+use crate::stats::Count;
 use crate::store::Position;
 
 #[derive(Default)]
@@ -53,17 +55,28 @@ impl Subscriptions {
             link.outlet.settled(channel, count);
         }
     }
-
-    fn remove(&mut self, id: ConsumerId, link: &Link) -> Option<Subscription> {
-        let subscription = self.by_id.remove(&id)?;
-        self.by_tag.remove(&subscription.tag);
-        self.reply.take_if(|reply| *reply == id);
-        link.outlet.forget(id);
-        Some(subscription)
-    }
 }
 
 impl Channel {
+    fn forget_consumer(&mut self, id: ConsumerId, link: &Link) -> Option<Subscription> {
+        let subscriptions = &mut self.subscriptions;
+        let subscription = subscriptions.by_id.remove(&id)?;
+        subscriptions.by_tag.remove(&subscription.tag);
+        subscriptions.reply.take_if(|reply| *reply == id);
+        link.outlet.forget(id);
+        self.report.consumers.lock().remove(&id);
+        Some(subscription)
+    }
+
+    /// Fails if a consumer's queue may no longer be read.
+    pub fn check_consumers(&self, link: &Link) -> Result<(), AmqpError> {
+        let Subscriptions { by_id, reply, .. } = &self.subscriptions;
+        let mut named = by_id.iter().filter(|(id, _)| Some(**id) != *reply);
+        named.try_for_each(|(_, own)| {
+            link.permit(Right::Read, Resource::Queue(own.holder.queue.name()))
+        })
+    }
+
     pub fn qos(
         &mut self,
         qos: BasicQos,
@@ -78,6 +91,7 @@ impl Channel {
         }
         if !qos.global {
             self.subscriptions.prefetch = qos.prefetch_count;
+            self.report.prefetch.set(qos.prefetch_count.into());
         }
         self.set_shared_limit(if qos.global { qos.prefetch_count } else { 0 }, link);
         BasicQosOk {}.encode(self.number, out.frames());
@@ -85,6 +99,7 @@ impl Channel {
     }
 
     pub fn set_shared_limit(&mut self, limit: u16, link: &Link) {
+        self.report.shared_prefetch.set(limit.into());
         let subscriptions = &mut self.subscriptions;
         if std::mem::replace(&mut subscriptions.has_shared_limit, limit > 0) || limit > 0 {
             let must_ack = |id| {
@@ -119,7 +134,7 @@ impl Channel {
         let queue = if is_reply {
             self.declare_reply_queue(no_ack, link)?
         } else {
-            self.queue(consume.queue, link)?
+            self.queue_to_read(consume.queue, link)?
         };
         let vhost = link.session.vhost.clone();
         let what = vhost.queue_named(queue.name());
@@ -153,6 +168,15 @@ impl Channel {
             link,
             out,
         );
+        let report = ConsumerReport {
+            tag: tag.clone(),
+            queue: queue.clone(),
+            no_ack,
+            exclusive,
+            prefetch,
+            arguments: consume.arguments.into(),
+        };
+        self.report.consumers.lock().insert(id, Box::new(report));
         let subscriptions = &mut self.subscriptions;
         subscriptions.reply = subscriptions.reply.or(is_reply.then_some(id));
         subscriptions.by_tag.insert(tag.clone(), id);
@@ -233,7 +257,7 @@ impl Channel {
     }
 
     pub fn unsubscribe(&mut self, id: ConsumerId, link: &mut Link) {
-        let Some(Subscription { holder, .. }) = self.subscriptions.remove(id, link) else {
+        let Some(Subscription { holder, .. }) = self.forget_consumer(id, link) else {
             return;
         };
         let was_last = link.with_queue(&holder.queue, |state, context| {
@@ -276,8 +300,7 @@ impl Channel {
             } => self.deliver(consumer, &run, redelivered, link, out),
             EventKind::Cancelled(id) => {
                 if let Some(subscription) = self
-                    .subscriptions
-                    .remove(id, link)
+                    .forget_consumer(id, link)
                     .filter(|_| link.session.wants_cancel_notice)
                 {
                     BasicCancel {
@@ -288,6 +311,7 @@ impl Channel {
                 }
             }
             EventKind::Loaded => drop(self.wait.take_if(|wait| matches!(wait, Wait::Load))),
+            EventKind::Alert => {}
         }
     }
 
@@ -311,6 +335,13 @@ impl Channel {
         } = by_id
             .get(&consumer)
             .expect("a consumer's deliveries are taken before it goes");
+        let how = if *no_ack {
+            Count::DeliverNoAck
+        } else {
+            Count::Deliver
+        };
+        self.report
+            .handed_out(how, run.parcel.count.into(), redelivered);
         let before = out.bytes.len();
         for (seq, (message, _)) in run.parcel.seqs().zip(Message::each(&run.data)) {
             *last_delivery_tag += 1;
@@ -355,17 +386,30 @@ impl Channel {
             self.wait_for(Wait::Output, link);
             return Ok(());
         }
-        let (queue, outlet) = (self.queue(get.queue, link)?, link.outlet.clone());
+        let (queue, outlet) = (self.queue_to_read(get.queue, link)?, link.outlet.clone());
+        let is_draining = link.node.is_draining();
         let (got, remaining) = link.with_queue(&queue, |state, context| {
+            if is_draining {
+                return (Got::Empty, 0);
+            }
             (
                 state.get(&outlet, self.number, get.no_ack, context),
                 state.message_count(),
             )
         })?;
         match got {
-            Got::Empty => BasicGetEmpty {}.encode(self.number, out.frames()),
+            Got::Empty => {
+                self.report.traffic[Count::GetEmpty].add(1);
+                BasicGetEmpty {}.encode(self.number, out.frames());
+            }
             Got::Loading => self.wait_for(Wait::Load, link),
             Got::Message { run, redelivered } => {
+                let how = if get.no_ack {
+                    Count::GetNoAck
+                } else {
+                    Count::Get
+                };
+                self.report.handed_out(how, 1, redelivered);
                 self.subscriptions.last_delivery_tag += 1;
                 let (message, delivery_tag) = (
                     Message::decode(&mut &run.data[..]),

@@ -7,7 +7,8 @@ use leveret_codec::{
     BasicPublish, ContentHeader, FRAME_END, FRAME_OVERHEAD, FrameKind, frame_header,
 };
 
-use crate::broker::{Batch, Node, Queue, RouteFinder, Vhost};
+use crate::access::{Resource, Right, Rights};
+use crate::broker::{Batch, Client, Node, Queue, RouteFinder, Vhost};
 use crate::catalog::Id;
 use crate::clock::Millis;
 use crate::error::AmqpError;
@@ -21,11 +22,15 @@ const BACKED_UP_BYTES: usize = 1024 * 1024;
 /// What the handshake settled.
 pub struct Session {
     pub vhost: Arc<Vhost>,
-    pub user: Box<str>,
+    pub client: Arc<Client>,
+    pub rights: Rights,
+    /// The node's `rights_generation` from before `rights` were read.
+    pub rights_generation: u64,
     pub frame_max: u32,
     pub channel_max: u16,
     pub heartbeat_secs: u16,
     pub wants_cancel_notice: bool,
+    pub wants_blocked_notice: bool,
 }
 
 pub struct Link {
@@ -58,7 +63,7 @@ impl Link {
     pub fn new(node: &Arc<Node>, session: Session, outlet: &Arc<Outlet>, now: Millis) -> Self {
         Self {
             node: node.clone(),
-            id: node.new_id(),
+            id: session.client.id,
             session,
             outlet: outlet.clone(),
             now,
@@ -71,6 +76,22 @@ impl Link {
         }
     }
 
+    pub fn permit(&self, right: Right, resource: Resource) -> Result<(), AmqpError> {
+        self.session.rights.check(right, resource)
+    }
+
+    pub fn permit_binding(
+        &self,
+        source: &str,
+        destination: Resource,
+        key: &str,
+    ) -> Result<(), AmqpError> {
+        let Session { rights, vhost, .. } = &self.session;
+        rights.check_binding(source, destination, key, |source| {
+            vhost.is_topic_exchange(source)
+        })
+    }
+
     /// Works on a queue, which must still exist.
     pub fn with_queue<T>(
         &mut self,
@@ -80,6 +101,12 @@ impl Link {
         let (result, position) = self.node.with_queue(queue, self.now, work);
         self.position = self.position.max(position);
         result.ok_or_else(|| self.session.vhost.queue_named(queue.name()).not_found())
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.node.clients.remove(&self.session.client);
     }
 }
 

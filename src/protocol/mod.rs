@@ -7,6 +7,7 @@ mod connection;
 mod consume;
 mod handshake;
 mod link;
+mod oversight;
 mod publish;
 mod topology;
 mod unacked;
@@ -14,6 +15,7 @@ mod unacked;
 use leveret_codec::{Method, MethodError, MethodId};
 
 pub use self::connection::{Connection, Stage};
+pub use self::handshake::VERSION;
 use crate::error::AmqpError;
 
 /// An error, and the method that caused it if one did.

@@ -5,11 +5,12 @@ use leveret_codec::{
 };
 
 use super::channel::Channel;
-use super::link::{Link, Output};
+use super::link::{Link, Output, Session};
 use crate::arguments::parse_expiration;
 use crate::broker::{Publication, REPLY_TO, Ticket};
 use crate::error::AmqpError;
 use crate::queue::Message;
+use crate::stats::Count;
 
 /// Buffers larger than this are not kept for the next message.
 const KEEP_BYTES: usize = 4096;
@@ -127,14 +128,8 @@ impl Channel {
         let encoded = &head[properties_start..];
         let properties = Properties::parse(encoded)
             .map_err(|error| AmqpError::frame_error(format!("malformed properties: {error}")))?;
-        if let Some(claimed) = properties
-            .user_id
-            .filter(|claimed| *claimed != link.session.user.as_bytes())
-        {
-            let (claimed, user) = (String::from_utf8_lossy(claimed), &link.session.user);
-            return Err(AmqpError::precondition_failed(format!(
-                "user_id property set to '{claimed}' but authenticated user was '{user}'"
-            )));
+        if let Some(claimed) = properties.user_id {
+            link.session.rights.check_user_id(claimed)?;
         }
         let message = Message {
             exchange: &head[..key_start],
@@ -233,7 +228,15 @@ impl Channel {
         out: &mut Output,
     ) -> Result<(), AmqpError> {
         let (message, channel) = (&publication.message, self.number);
-        let routes = link.finder.find(&link.session.vhost, publication)?;
+        let Session { rights, vhost, .. } = &mut link.session;
+        let is_topic = |exchange: &str| vhost.is_topic_exchange(exchange);
+        rights.check_publish(message.exchange, message.routing_key, is_topic)?;
+        for key in publication.copies {
+            rights.check_publish(message.exchange, key, is_topic)?;
+        }
+        let routes = link.finder.find(vhost, publication)?;
+        let traffic = &self.report.traffic;
+        traffic.published(message.body.len(), routes.queue_count());
         let (batch, returns) = match &mut self.transaction {
             None => (&mut link.batch, out),
             Some(transaction) => {
@@ -246,7 +249,10 @@ impl Channel {
                 (&mut transaction.batch, &mut transaction.returns)
             }
         };
-        if self.incoming.mandatory && routes.is_unroutable() {
+        if routes.is_unroutable() && !self.incoming.mandatory {
+            traffic[Count::DropUnroutable].add(1);
+        } else if routes.is_unroutable() {
+            traffic[Count::ReturnUnroutable].add(1);
             let (
                 code,
                 &Message {

@@ -12,6 +12,7 @@ use leveret_codec::{
 
 use super::channel::Channel;
 use super::link::{Link, Output};
+use crate::access::{Resource, Right};
 use crate::broker::{DeleteIf, Endpoint, Queue, REPLY_TO};
 use crate::catalog::{ExchangeDefinition, QueueDefinition};
 use crate::error::AmqpError;
@@ -40,6 +41,9 @@ impl Channel {
                 .check_exchange_exists(&name)
                 .map(|()| Position::default())?
         } else {
+            link.session
+                .rights
+                .check_declare(Resource::Exchange(&name), arguments)?;
             let definition = ExchangeDefinition {
                 name: name.into(),
                 kind: kind.into(),
@@ -60,11 +64,12 @@ impl Channel {
         link: &mut Link,
         out: &mut Output,
     ) -> Handled {
-        let position = link.session.vhost.delete_exchange(
-            &link.node,
-            &without_line_breaks(delete.exchange),
-            delete.if_unused,
-        )?;
+        let name = without_line_breaks(delete.exchange);
+        link.permit(Right::Configure, Resource::Exchange(&name))?;
+        let position = link
+            .session
+            .vhost
+            .delete_exchange(&link.node, &name, delete.if_unused)?;
         self.answer(ExchangeDeleteOk {}, delete.no_wait, position, link, out);
         Ok(())
     }
@@ -79,6 +84,7 @@ impl Channel {
             without_line_breaks(bind.source),
             without_line_breaks(bind.destination),
         );
+        link.permit_binding(&source, Resource::Exchange(&destination), bind.routing_key)?;
         let position = link.session.vhost.bind(
             &link.node,
             &source,
@@ -100,6 +106,11 @@ impl Channel {
             without_line_breaks(unbind.source),
             without_line_breaks(unbind.destination),
         );
+        link.permit_binding(
+            &source,
+            Resource::Exchange(&destination),
+            unbind.routing_key,
+        )?;
         let position = link.session.vhost.unbind(
             &link.node,
             &source,
@@ -139,6 +150,9 @@ impl Channel {
             if name.is_empty() {
                 name = unique_name("amq.gen-").into();
             }
+            link.session
+                .rights
+                .check_declare(Resource::Queue(&name), declare.arguments)?;
             link.owns_queues |= declare.exclusive;
             let definition = QueueDefinition {
                 name: name.as_ref().into(),
@@ -146,6 +160,7 @@ impl Channel {
                 auto_delete: declare.auto_delete,
                 owner: declare.exclusive.then_some(link.id),
                 arguments: declare.arguments.into(),
+                ..QueueDefinition::default()
             };
             vhost
                 .declare_queue(&link.node, definition)
@@ -170,13 +185,12 @@ impl Channel {
             },
             self.binding_key(bind.queue, bind.routing_key),
         );
-        let position = link.session.vhost.bind(
-            &link.node,
-            &without_line_breaks(bind.exchange),
-            queue,
-            key,
-            bind.arguments,
-        )?;
+        let source = without_line_breaks(bind.exchange);
+        link.permit_binding(&source, Resource::Queue(&name), key)?;
+        let position = link
+            .session
+            .vhost
+            .bind(&link.node, &source, queue, key, bind.arguments)?;
         self.answer(QueueBindOk {}, bind.no_wait, position, link, out);
         Ok(())
     }
@@ -195,19 +209,18 @@ impl Channel {
             },
             self.binding_key(unbind.queue, unbind.routing_key),
         );
-        let position = link.session.vhost.unbind(
-            &link.node,
-            &without_line_breaks(unbind.exchange),
-            queue,
-            key,
-            unbind.arguments,
-        )?;
+        let source = without_line_breaks(unbind.exchange);
+        link.permit_binding(&source, Resource::Queue(&name), key)?;
+        let position =
+            link.session
+                .vhost
+                .unbind(&link.node, &source, queue, key, unbind.arguments)?;
         self.answer(QueueUnbindOk {}, false, position, link, out);
         Ok(())
     }
 
     pub fn purge_queue(&mut self, purge: QueuePurge, link: &mut Link, out: &mut Output) -> Handled {
-        let queue = self.queue(purge.queue, link)?;
+        let queue = self.queue_to_read(purge.queue, link)?;
         let count = link.with_queue(&queue, |state, context| state.backlog.purge(context))?;
         self.answer(
             QueuePurgeOk {
@@ -235,7 +248,9 @@ impl Channel {
                 ..DeleteIf::default()
             },
         );
-        let (count, position) = match vhost.queue(&self.queue_name(delete.queue)?, link.id) {
+        let name = self.queue_name(delete.queue)?;
+        link.permit(Right::Configure, Resource::Queue(&name))?;
+        let (count, position) = match vhost.queue(&name, link.id) {
             Ok(queue) => vhost.delete_queue(&link.node, &queue, only_if)?,
             Err(error) if error.code() == ReplyCode::NotFound => (0, vhost.position()),
             Err(error) => return Err(error),
@@ -252,7 +267,12 @@ impl Channel {
         Ok(())
     }
 
-    pub fn queue(&self, name: &str, link: &Link) -> Result<Arc<Queue>, AmqpError> {
+    pub fn queue_to_read(&self, name: &str, link: &Link) -> Result<Arc<Queue>, AmqpError> {
+        link.permit(Right::Read, Resource::Queue(&self.queue_name(name)?))?;
+        self.queue(name, link)
+    }
+
+    fn queue(&self, name: &str, link: &Link) -> Result<Arc<Queue>, AmqpError> {
         link.session.vhost.queue(&self.queue_name(name)?, link.id)
     }
 

@@ -7,6 +7,8 @@ use foldhash::HashMap;
 
 use super::backlog::{Backlog, Context};
 use super::outlet::{EventKind, Offer, Outlet};
+use super::stats::Meter;
+use crate::stats::Count;
 
 /// Unique in the broker, and never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -68,6 +70,11 @@ impl Consumers {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// The single active consumer, where there is one.
+    pub fn active(&self) -> Option<ConsumerId> {
+        self.active
     }
 
     pub fn has_exclusive(&self) -> bool {
@@ -184,7 +191,12 @@ impl Consumers {
     }
 
     /// Delivers ready messages for as long as a consumer has room.
-    pub fn dispatch(&mut self, backlog: &mut Backlog, context: &mut Context) {
+    pub(super) fn dispatch(
+        &mut self,
+        backlog: &mut Backlog,
+        meter: &mut Meter,
+        context: &mut Context,
+    ) {
         for (_, turn) in &mut self.turns {
             while let Some(&id) = turn.front() {
                 if backlog.ready_count() == 0 {
@@ -201,8 +213,14 @@ impl Consumers {
                 }) {
                     Offer::NothingToDeliver => return,
                     Offer::Stalled => entry.status = Status::Stalled,
-                    Offer::Delivered(parcel) if consumer.no_ack => backlog.remove(&parcel, context),
-                    Offer::Delivered(parcel) => entry.unacked += u64::from(parcel.count),
+                    Offer::Delivered(parcel, redelivered) if consumer.no_ack => {
+                        meter.handed_out(Count::DeliverNoAck, &parcel, redelivered, context.now);
+                        backlog.remove(&parcel, context);
+                    }
+                    Offer::Delivered(parcel, redelivered) => {
+                        meter.handed_out(Count::Deliver, &parcel, redelivered, context.now);
+                        entry.unacked += u64::from(parcel.count);
+                    }
                 }
                 if entry.credit() == 0 {
                     entry.status = Status::Full;

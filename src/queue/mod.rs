@@ -14,6 +14,7 @@ mod page;
 mod paging;
 mod snapshot;
 mod span;
+mod stats;
 mod stored;
 mod timetable;
 
@@ -28,10 +29,13 @@ pub use self::message::Message;
 pub use self::outlet::{Event, EventKind, Outlet};
 pub use self::page::Load;
 pub use self::paging::Rewrite;
+use self::stats::Meter;
+pub use self::stats::QueueStats;
 pub use self::timetable::Due;
 use crate::arguments::{DeadLetterTarget, Overflow, QueueSettings};
 use crate::clock::{Millis, NEVER};
 use crate::death::DeathReason;
+use crate::stats::Count;
 use crate::store::Position;
 
 /// What becomes of messages that were handed out.
@@ -91,6 +95,9 @@ pub struct State {
     /// The channels whose `basic.get` waits for a page.
     getters: Vec<(Arc<Outlet>, u16)>,
     last_used: Millis,
+    meter: Meter,
+    /// Where messages go that were already dying when a policy took the target away.
+    former_dead_letter: Option<Box<DeadLetterTarget>>,
     deleted: bool,
     has_rows: bool,
 }
@@ -103,9 +110,27 @@ impl State {
             consumers: Consumers::default(),
             getters: Vec::new(),
             last_used: now,
+            meter: Meter::new(now),
+            former_dead_letter: None,
             deleted: false,
             has_rows: false,
         }
+    }
+
+    /// Takes the settings that a change of policy leads to. Messages keep their deadlines.
+    pub fn configure(&mut self, settings: QueueSettings, now: Millis) {
+        let former = std::mem::replace(&mut self.backlog.settings, settings);
+        if former.expires_ms != self.backlog.settings.expires_ms {
+            self.renew_lease(now);
+        }
+        if former.dead_letter.is_some() {
+            self.former_dead_letter = former.dead_letter.map(Box::new);
+        }
+    }
+
+    /// The single active consumer, where there is one.
+    pub fn active_consumer(&self) -> Option<ConsumerId> {
+        self.consumers.active()
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -170,16 +195,19 @@ impl State {
         })
     }
 
-    /// Adds messages, and reports the index of each that it refuses.
+    /// Adds messages, and reports the index of each that it refuses. Without `refused`, as when
+    /// they were read before a policy made the queue refuse, it takes them all.
     pub fn publish(
         &mut self,
         lane: u16,
         (payload, summary): &(Payload, Summary),
         persistent: bool,
         context: &mut Context,
-        mut refused: impl FnMut(u32),
+        refused: Option<impl FnMut(u32)>,
     ) {
-        let Some(mut room) = self.room(summary.count.into()) else {
+        self.meter.count(Count::Publish, summary.count, context.now);
+        let room = refused.and_then(|refused| Some((self.room(summary.count.into())?, refused)));
+        let Some((mut room, mut refused)) = room else {
             return self
                 .backlog
                 .enqueue(lane, payload, *summary, persistent, context);
@@ -226,6 +254,7 @@ impl State {
         if let Some(consumer) = consumer {
             self.consumers.settled(consumer, parcel.count);
         }
+        self.meter.settled(outcome, parcel, context.now);
         match outcome {
             Outcome::Remove => self.backlog.remove(parcel, context),
             Outcome::Depart => self.backlog.depart(parcel, context),
@@ -248,12 +277,18 @@ impl State {
             .then(|| self.backlog.take(1, usize::MAX, context));
         match taken.flatten() {
             Some((run, redelivered)) => {
+                let how = if no_ack { Count::GetNoAck } else { Count::Get };
+                self.meter
+                    .handed_out(how, &run.parcel, redelivered, context.now);
                 if no_ack {
                     self.backlog.remove(&run.parcel, context);
                 }
                 Got::Message { run, redelivered }
             }
-            None if self.backlog.ready_count() == 0 => Got::Empty,
+            None if self.backlog.ready_count() == 0 => {
+                self.meter.count(Count::GetEmpty, 1, context.now);
+                Got::Empty
+            }
             None => {
                 self.getters.push((outlet.clone(), channel));
                 Got::Loading
@@ -302,7 +337,8 @@ impl State {
     /// Does all that can be done now, and tells when there will be chores.
     /// Consumers come first: a message that one can take at once neither expires nor overflows.
     pub fn advance(&mut self, context: &mut Context) -> Millis {
-        self.consumers.dispatch(&mut self.backlog, context);
+        self.consumers
+            .dispatch(&mut self.backlog, &mut self.meter, context);
         let next_expiry = self.backlog.expire(context);
         self.backlog.trim(context);
         if self.backlog.has_dying() || !self.backlog.wanted.is_empty() {
@@ -322,14 +358,19 @@ impl State {
         // What has expired is dead-lettered before the queue itself goes.
         let is_settled = self.backlog.expire(context) > context.now && !self.backlog.has_dying();
         let dying = self.backlog.next_dying();
-        let target = self
-            .backlog
-            .settings
-            .dead_letter
-            .as_ref()
-            .filter(|_| !dying.is_empty());
+        let target = self.backlog.settings.dead_letter.as_ref();
+        let target = target
+            .or(self.former_dead_letter.as_deref())
+            .filter(|_| !dying.is_empty())
+            .cloned();
+        if target.is_none() {
+            // Their target went with a policy, before a restart.
+            dying
+                .iter()
+                .for_each(|(run, _)| self.backlog.depart(&run.parcel, context));
+        }
         let mut chores = Chores {
-            dead_letters: target.map(|target| (target.clone(), dying)),
+            dead_letters: target.map(|target| (target, dying)),
             loads: self.backlog.take_loads(),
             due: None,
             lease_is_over: is_settled && self.lease_end() <= context.now,

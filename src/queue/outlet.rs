@@ -28,6 +28,8 @@ pub enum EventKind {
     Cancelled(ConsumerId),
     /// A `basic.get` that had to wait for the disk can be tried again.
     Loaded,
+    /// Something outside the connection has changed that it must look at.
+    Alert,
 }
 
 #[derive(Default)]
@@ -44,6 +46,8 @@ struct Inner {
     limits: Vec<SharedLimit>,
     waker: Option<Waker>,
     stopping: bool,
+    /// The broker is about to stop, so there are no more deliveries.
+    is_shut: bool,
 }
 
 /// A prefetch count that all the consumers of a channel share.
@@ -54,7 +58,8 @@ struct SharedLimit {
 }
 
 pub(super) enum Offer {
-    Delivered(Parcel),
+    /// With whether they are redelivered.
+    Delivered(Parcel, bool),
     /// The connection resumes the consumer once it has room.
     Stalled,
     NothingToDeliver,
@@ -68,6 +73,9 @@ impl Inner {
     }
 
     fn free_bytes(&self) -> usize {
+        if self.is_shut {
+            return 0;
+        }
         WINDOW_BYTES.saturating_sub(self.waiting_bytes + self.taken_bytes)
     }
 
@@ -117,7 +125,7 @@ impl Outlet {
                 redelivered,
             },
         );
-        Offer::Delivered(parcel)
+        Offer::Delivered(parcel, redelivered)
     }
 
     /// How many messages the consumer could be given now, at most.
@@ -130,7 +138,7 @@ impl Outlet {
         }
     }
 
-    pub(super) fn notify(&self, channel: u16, kind: EventKind) {
+    pub fn notify(&self, channel: u16, kind: EventKind) {
         Self::push(self.0.lock(), channel, kind);
     }
 
@@ -145,6 +153,11 @@ impl Outlet {
         if let Some(waker) = waker {
             waker.wake();
         }
+    }
+
+    /// Ends deliveries for good.
+    pub fn shut(&self) {
+        self.0.lock().is_shut = true;
     }
 
     /// Tells the connection that the broker is stopping.

@@ -20,6 +20,8 @@ pub struct Span {
     pub expiry: Millis,
     /// No message in it, ready or not, expires earlier.
     pub first_deadline: Millis,
+    /// When its oldest message entered the queue.
+    pub entered: Millis,
     pub content: Content,
 }
 
@@ -46,6 +48,7 @@ pub struct StoredSpan {
     /// The lengths of runs of messages that are alive, removed, alive and so on; the rest are alive.
     runs: Vec<u32>,
     expiry: Option<Millis>,
+    entered: Millis,
     place: StoredPlace,
     held: u32,
 }
@@ -60,6 +63,7 @@ impl Span {
             removed: Bits::default(),
             expiry,
             first_deadline: expiry,
+            entered: block.head.entered,
             content: Content::Memory {
                 block,
                 _charge: charge,
@@ -97,6 +101,7 @@ impl Span {
             removed,
             expiry: spans.clone().map(|span| span.expiry).min()?,
             first_deadline: spans.clone().map(|span| span.first_deadline).min()?,
+            entered: spans.clone().next()?.entered,
             content: Content::Disk {
                 place,
                 held,
@@ -193,6 +198,7 @@ impl Span {
             len: self.len,
             runs,
             expiry,
+            entered: self.entered,
             place,
             held,
         })
@@ -211,6 +217,7 @@ impl Span {
             removed,
             expiry: stored.expiry.unwrap_or(NEVER),
             first_deadline: stored.expiry.unwrap_or(NEVER),
+            entered: stored.entered,
             content: Content::Disk {
                 place: segments.resolve(stored.place)?,
                 held: stored.held,

@@ -126,6 +126,10 @@ impl Timetable {
         (self.fresh, self.fresh_bytes, self.charges) = Default::default();
     }
 
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
     pub fn resident_bytes(&self) -> usize {
         self.fresh_bytes
     }

@@ -12,6 +12,7 @@ pub const GROUP: u16 = 0;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum RowKind {
     Checkpoint,
+    Entry,
     Definition,
     QueueState,
     LanePages,

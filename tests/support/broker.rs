@@ -163,6 +163,7 @@ impl StoppedBroker {
 
 pub async fn start_embedded(data_dir: &Path, edit: impl FnOnce(&mut Config)) -> Result<Broker> {
     let mut config = Config::new(data_dir).on_free_ports();
+    config.shutdown_grace = std::time::Duration::ZERO;
     edit(&mut config);
     let _starting = STARTING.lock().await;
     Ok(within_deadline("the broker to start", Broker::start(config)).await??)

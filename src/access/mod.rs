@@ -1,0 +1,7 @@
+//! Who may log in, and what they may then do.
+
+mod login;
+mod rights;
+
+pub use self::login::{Credentials, log_in};
+pub use self::rights::{Resource, Right, Rights};

@@ -1,0 +1,97 @@
+//! The kinds of value that settings take.
+
+use leveret_codec::Value;
+
+use super::duration::lifetime;
+use super::keys::Rule;
+use super::reader::{Checked, boolean, integer, non_negative, string, unsupported};
+use super::{Overflow, QueueType};
+
+macro_rules! rules {
+    ($($name:ident: $check:expr, $allows:literal;)*) => {$(
+        pub const $name: Rule = Rule { check: |value| $check(value).map(drop), allows: $allows };
+    )*};
+}
+
+rules! {
+    ANYTHING: Ok, "anything";
+    TEXT: string, "a string";
+    FLAG: boolean, "true or false";
+    INTEGER: integer, "an integer";
+    COUNT: non_negative, "an integer from 0";
+    LIFETIME: lifetime, "a whole number of milliseconds from 0 to ten years";
+    LEASE: lease, "a whole number of milliseconds from 1 to ten years";
+    ROUTING_KEY: routing_key, "a string of at most 255 bytes";
+    PRIORITY: priority, "an integer from 0 to 255";
+    OVERFLOW: overflow, "drop-head, reject-publish or reject-publish-dlx";
+    TYPE: queue_type, "classic, quorum or stream";
+    QUEUE_MODE: queue_mode, "default or lazy";
+    QUEUE_VERSION: queue_version, "1 or 2";
+    LOCATOR: leader_locator, "client-local or balanced";
+    STRATEGY: strategy, "at-most-once or at-least-once";
+}
+
+/// Nothing for `undefined`, which leaves it to the default.
+pub fn queue_type(value: Value) -> Checked<Option<QueueType>> {
+    match string(value)? {
+        b"undefined" => Ok(None),
+        _ => (value.as_str().and_then(QueueType::named).map(Some))
+            .ok_or_else(|| unsupported("queue type", value)),
+    }
+}
+
+fn lease(value: Value) -> Checked<u64> {
+    match lifetime(value)? {
+        0 => Err("{value_zero,0}".into()),
+        lease_ms => Ok(lease_ms),
+    }
+}
+
+fn routing_key(value: Value) -> Checked<()> {
+    // No delivery could carry a longer one.
+    if string(value)?.len() > u8::MAX.into() {
+        return Err("\"longer than 255 bytes\"".into());
+    }
+    Ok(())
+}
+
+pub fn priority(value: Value) -> Checked<u8> {
+    u8::try_from(non_negative(value)?).map_err(|_| format!("{{max_value_exceeded,{value}}}"))
+}
+
+pub fn overflow(value: Value) -> Checked<Overflow> {
+    match string(value)? {
+        b"drop-head" => Ok(Overflow::DropHead),
+        b"reject-publish" => Ok(Overflow::RejectPublish),
+        b"reject-publish-dlx" => Ok(Overflow::RejectPublishDlx),
+        _ => Err("invalid_overflow".into()),
+    }
+}
+
+fn strategy(value: Value) -> Checked<()> {
+    match string(value)? {
+        b"at-most-once" | b"at-least-once" => Ok(()),
+        _ => Err("invalid_dlx_strategy".into()),
+    }
+}
+
+fn queue_mode(value: Value) -> Checked<()> {
+    match string(value)? {
+        b"default" | b"lazy" => Ok(()),
+        _ => Err(unsupported("queue mode", value)),
+    }
+}
+
+fn queue_version(value: Value) -> Checked<()> {
+    match non_negative(value)? {
+        1 | 2 => Ok(()),
+        _ => Err(unsupported("queue version", value)),
+    }
+}
+
+fn leader_locator(value: Value) -> Checked<()> {
+    match string(value)? {
+        b"client-local" | b"balanced" | b"random" | b"least-leaders" | b"min-masters" => Ok(()),
+        _ => Err("invalid_queue_locator_arg".into()),
+    }
+}

@@ -1,0 +1,233 @@
+//! Stages an operator's changes, and commits them as one record or not at all.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::{ArcMutexGuard, MutexGuard, RawMutex};
+
+use super::vhost::Definitions;
+use super::{Node, Vhost};
+use crate::catalog::{
+    Change, Entry, EntryKey, EntryKind, Listed, Policy, TopologyChange, User, VhostDefinition,
+};
+use crate::error::AmqpError;
+use crate::policy::Policies;
+use crate::store::{Position, RowChanges};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    Created,
+    Updated,
+    Unchanged,
+}
+
+/// There is one at a time. Dropping it changes nothing.
+pub struct Editor<'a> {
+    pub(super) node: &'a Arc<Node>,
+    /// The position of the last commit of any editor.
+    turn: MutexGuard<'a, Position>,
+    /// `None` removes.
+    staged: BTreeMap<EntryKey, Option<Entry>>,
+    sites: BTreeMap<Box<str>, Site>,
+}
+
+/// A virtual host that the editor has locked. A new one is not yet known to the node.
+pub(super) struct Site {
+    pub vhost: Arc<Vhost>,
+    pub definitions: ArcMutexGuard<RawMutex, Definitions>,
+    pub changes: Vec<TopologyChange>,
+}
+
+impl Node {
+    pub fn edit(self: &Arc<Self>) -> Editor<'_> {
+        Editor {
+            node: self,
+            turn: self.editing.lock(),
+            staged: BTreeMap::new(),
+            sites: BTreeMap::new(),
+        }
+    }
+}
+
+impl Editor<'_> {
+    /// As it will be after the commit.
+    pub fn get<T: Listed>(&self, path: &[&str]) -> Option<T> {
+        T::from_entry(&self.find(&T::key(path))?).cloned()
+    }
+
+    fn find(&self, key: &EntryKey) -> Option<Entry> {
+        match self.staged.get(key) {
+            Some(staged) => staged.clone(),
+            None => Some(self.node.entries.read().find(key)?.1.clone()),
+        }
+    }
+
+    /// Fails if its user or virtual host does not exist.
+    pub fn put(&mut self, entry: impl Into<Entry>) -> Result<Effect, AmqpError> {
+        let entry = entry.into();
+        let key = entry.key();
+        if let Some(user) = key.user().filter(|_| key.kind != EntryKind::User)
+            && self.get::<User>(&[user]).is_none()
+        {
+            return Err(AmqpError::not_found(format!("no user '{user}'")));
+        }
+        if let Some(vhost) = key.vhost().filter(|_| key.kind != EntryKind::Vhost) {
+            self.check_vhost_exists(vhost)?;
+        }
+        let effect = match self.find(&key) {
+            Some(current) if current == entry => return Ok(Effect::Unchanged),
+            Some(_) => Effect::Updated,
+            None => Effect::Created,
+        };
+        if let Entry::Vhost(definition) = &entry {
+            let node = self.node;
+            let site = self.site(&definition.name);
+            if effect == Effect::Created {
+                site.changes.extend(Vhost::standard_exchanges(node));
+            }
+        }
+        self.staged.insert(key, Some(entry));
+        Ok(effect)
+    }
+
+    pub(super) fn check_vhost_exists(&self, name: &str) -> Result<VhostDefinition, AmqpError> {
+        self.get(&[name])
+            .ok_or_else(|| AmqpError::not_found(format!("no vhost '{name}'")))
+    }
+
+    /// Tells whether it was there. A user or a virtual host takes along all that is its own.
+    pub fn remove<T: Listed>(&mut self, path: &[&str]) -> bool {
+        let key = T::key(path);
+        if self.find(&key).is_none() {
+            return false;
+        }
+        if matches!(key.kind, EntryKind::User | EntryKind::Vhost) {
+            let is_its_own = |other: &&EntryKey| match key.kind {
+                EntryKind::User => other.user() == key.user(),
+                _ => other.vhost() == key.vhost(),
+            };
+            let entries = self.node.entries.read();
+            let known = entries.keys().chain(self.staged.keys());
+            let own: Vec<_> = known
+                .filter(is_its_own)
+                .map(|key| (key.clone(), None))
+                .collect();
+            self.staged.extend(own);
+        }
+        if key.kind == EntryKind::Vhost {
+            let site = self.site(path[0]);
+            site.changes = site.definitions.catalog.removal_of_everything();
+        }
+        self.staged.insert(key, None);
+        true
+    }
+
+    pub(super) fn site(&mut self, name: &str) -> &mut Site {
+        self.sites.entry(name.into()).or_insert_with(|| {
+            let vhost = self.node.vhost(name).unwrap_or_else(|| Vhost::new(name));
+            Site {
+                definitions: vhost.definitions.lock_arc(),
+                vhost,
+                changes: Vec::new(),
+            }
+        })
+    }
+
+    /// Tells what an answer must wait for. Even one that changed nothing must, as it may repeat a
+    /// change that is still on its way to the disk.
+    pub fn commit(mut self) -> Position {
+        let (node, mut changes) = (self.node, Vec::new());
+        let entries = node.entries.read();
+        for (key, entry) in std::mem::take(&mut self.staged) {
+            let id = entries.find(&key).map(|(id, _)| id);
+            changes.extend(match entry {
+                Some(entry) => Some(Change::Put(id.unwrap_or_else(|| node.new_id()), entry)),
+                None => id.map(|id| Change::Remove(id, key)),
+            });
+        }
+        drop(entries);
+        let mut rows: RowChanges = changes.iter().map(Change::row).collect();
+        for (name, site) in &mut self.sites {
+            rows.extend(
+                site.definitions
+                    .catalog
+                    .durable(&site.changes)
+                    .map(|change| change.row(name)),
+            );
+            changes.extend(
+                site.changes
+                    .drain(..)
+                    .map(|change| Change::Topology(name.clone(), change)),
+            );
+            *self.turn = site.definitions.position.max(*self.turn);
+        }
+        if !rows.is_empty() {
+            *self.turn = node.store.write_rows(rows);
+        }
+        for site in self.sites.values_mut() {
+            site.definitions.position = *self.turn;
+        }
+        self.apply(changes).expect("the changes were checked");
+        *self.turn
+    }
+
+    /// The one way in which changes that are in the journal take effect, live and at recovery.
+    /// Those of entries come first, and act as one: no queue sees a state between two policies.
+    pub(super) fn apply(&mut self, changes: Vec<Change>) -> Result<(), AmqpError> {
+        let (node, mut topology) = (self.node, Vec::new());
+        let (mut vhosts, mut users) = (BTreeSet::<Box<str>>::new(), BTreeSet::<Box<str>>::new());
+        let mut entries = node.entries.write();
+        for change in changes {
+            let key = match change {
+                Change::Put(id, entry) => {
+                    let key = entry.key();
+                    entries.insert(id, entry);
+                    key
+                }
+                Change::Remove(_, key) => {
+                    entries.remove(&key);
+                    key
+                }
+                Change::Topology(vhost, change) => {
+                    topology.push((vhost, change));
+                    continue;
+                }
+            };
+            users.extend(key.user().map(Box::from));
+            if matches!(key.kind, EntryKind::Vhost | EntryKind::Policy) {
+                vhosts.extend(key.vhost().map(Box::from));
+            }
+        }
+        drop(entries);
+
+        for name in &vhosts {
+            let Site {
+                vhost, definitions, ..
+            } = self.site(name);
+            let entries = node.entries.read();
+            *vhost.definition.write() = entries.get::<VhostDefinition>(&[name]).cloned();
+            definitions.policies = Policies::new(entries.under::<Policy>(&[name]));
+            drop(entries);
+            if !vhost.is_deleted() {
+                vhost.apply_policies(node, definitions);
+            }
+        }
+        for (name, change) in topology {
+            let Site {
+                vhost, definitions, ..
+            } = self.site(&name);
+            vhost.apply(node, definitions, change)?;
+        }
+        for name in vhosts {
+            let vhost = &self.sites[&name].vhost;
+            if vhost.is_deleted() {
+                node.vhosts.remove(&name);
+                node.clients.retire_vhost(&name);
+            } else {
+                node.vhosts.insert(name, vhost.clone());
+            }
+        }
+        node.renew_rights(&users);
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! Applies policies to live queues and exchanges.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::exchange::Exchange;
+use super::vhost::Definitions;
+use super::{Node, Queue, Vhost};
+use crate::arguments::{Overflow, QueueSettings, alternate_exchange, queue_argument_warnings};
+use crate::policy::{Applied, Policies, Subject};
+
+impl Vhost {
+    pub(super) fn apply_policies(&self, node: &Arc<Node>, definitions: &Definitions) {
+        for queue in self.queues() {
+            let applied = definitions
+                .policies
+                .applied_to(Subject::Queue(queue.definition.kind), queue.name());
+            if *queue.policies.lock() == applied {
+                continue;
+            }
+            let settings = queue.settings_under(&applied);
+            *queue.policies.lock() = applied;
+            node.with_queue(&queue, node.clock.now(), |state, context| {
+                queue
+                    .may_refuse
+                    .store(settings.overflow != Overflow::DropHead, Ordering::Relaxed);
+                state.configure(settings, context.now);
+            });
+            self.log_warnings(&queue);
+        }
+        for exchange in self.exchanges() {
+            exchange.apply_policies(&definitions.policies);
+        }
+    }
+
+    /// What is probably a mistake in a queue's arguments or policies.
+    pub fn warnings(&self, queue: &Queue) -> Vec<String> {
+        let mut warnings: Vec<_> =
+            queue_argument_warnings(queue.definition.arguments.table()).collect();
+        if let Some(target) = queue.settings_under(&queue.policies()).dead_letter
+            && !target.exchange.is_empty()
+            && self.find_exchange(&target.exchange).is_none()
+        {
+            warnings.push(format!(
+                "the dead-letter exchange {:?} does not exist",
+                target.exchange
+            ));
+        }
+        warnings
+    }
+
+    pub(super) fn log_warnings(&self, queue: &Queue) {
+        for warning in self.warnings(queue) {
+            tracing::warn!(vhost = &*self.name, queue = queue.name(), "{warning}");
+        }
+    }
+}
+
+impl Queue {
+    pub fn policies(&self) -> Applied {
+        self.policies.lock().clone()
+    }
+
+    fn settings_under(&self, policies: &Applied) -> QueueSettings {
+        QueueSettings::read(&policies.sources(self.definition.arguments.table()))
+    }
+}
+
+impl Exchange {
+    pub(super) fn apply_policies(&self, policies: &Policies) {
+        let applied = policies.applied_to(Subject::Exchange, &self.definition.name);
+        *self.alternate.write() =
+            alternate_exchange(&applied.sources(self.definition.arguments.table()));
+        *self.policies.lock() = applied;
+    }
+
+    pub fn policies(&self) -> Applied {
+        self.policies.lock().clone()
+    }
+}

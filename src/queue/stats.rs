@@ -1,0 +1,126 @@
+//! A queue's numbers. They are kept per run of messages, under the queue's lock.
+
+use super::{Outcome, Parcel, State};
+use crate::clock::Millis;
+use crate::stats::{Count, Counts};
+
+#[derive(Clone, Copy, Default)]
+pub struct QueueStats {
+    pub ready: u64,
+    pub ready_bytes: u64,
+    pub unacked: u64,
+    pub unacked_bytes: u64,
+    /// Waiting for a time: in a delayed exchange, for a retry, or for the storm brake.
+    pub delayed: u64,
+    pub parked: u64,
+    pub consumers: u64,
+    /// How long ago the oldest ready message entered the queue.
+    pub head_age_ms: Option<u64>,
+    pub memory_bytes: u64,
+    /// The time that all deliveries together have spent unacknowledged. Over the acks, requeues
+    /// and rejects of the same period, it is the mean time to ack.
+    pub unacked_ms: u64,
+    /// When a message last came, went or was settled.
+    pub last_active: Millis,
+    pub counts: Counts,
+}
+
+impl QueueStats {
+    pub fn messages(&self) -> u64 {
+        self.ready + self.unacked + self.delayed
+    }
+}
+
+pub(super) struct Meter {
+    counts: Counts,
+    unacked: u64,
+    unacked_bytes: u64,
+    /// Up to `last_active`.
+    unacked_ms: u64,
+    last_active: Millis,
+}
+
+impl Meter {
+    pub fn new(now: Millis) -> Self {
+        Self {
+            counts: Counts::default(),
+            unacked: 0,
+            unacked_bytes: 0,
+            unacked_ms: 0,
+            last_active: now,
+        }
+    }
+
+    fn unacked_ms_at(&self, now: Millis) -> u64 {
+        self.unacked_ms + self.unacked * now.saturating_sub(self.last_active)
+    }
+
+    #[inline]
+    pub fn count(&mut self, what: Count, count: u32, now: Millis) {
+        self.counts[what] += u64::from(count);
+        if now > self.last_active {
+            (self.unacked_ms, self.last_active) = (self.unacked_ms_at(now), now);
+        }
+    }
+
+    #[inline]
+    pub fn handed_out(&mut self, how: Count, parcel: &Parcel, redelivered: bool, now: Millis) {
+        self.count(how, parcel.count, now);
+        if redelivered {
+            self.counts[Count::Redeliver] += u64::from(parcel.count);
+        }
+        if matches!(how, Count::Deliver | Count::Get) {
+            self.unacked += u64::from(parcel.count);
+            self.unacked_bytes += parcel.body_bytes;
+        }
+    }
+
+    pub fn settled(&mut self, outcome: Outcome, parcel: &Parcel, now: Millis) {
+        let Some(how) = outcome.count() else { return };
+        self.count(how, parcel.count, now);
+        self.unacked -= u64::from(parcel.count);
+        self.unacked_bytes -= parcel.body_bytes;
+    }
+}
+
+impl Outcome {
+    /// What it counts as, if it settles a delivery.
+    #[inline]
+    pub fn count(self) -> Option<Count> {
+        match self {
+            Self::Remove => Some(Count::Ack),
+            Self::Requeue => Some(Count::Requeue),
+            Self::Reject => Some(Count::Reject),
+            Self::Depart => None,
+        }
+    }
+}
+
+impl State {
+    pub fn counts(&self) -> Counts {
+        self.meter.counts
+    }
+
+    pub fn stats(&mut self, now: Millis) -> QueueStats {
+        let (ready, backlog) = (self.message_count(), &mut self.backlog);
+        let lanes = backlog.cursors.iter_mut().zip(&backlog.stored.lanes);
+        let heads = lanes.filter_map(|(cursor, lane)| Some(cursor.front(lane)?.0.entered));
+        let head_age_ms = heads.min().map(|entered| now.saturating_sub(entered));
+        let timetable = backlog.stored.timetable.as_ref();
+        QueueStats {
+            ready,
+            ready_bytes: backlog.ready_bytes(),
+            unacked: self.meter.unacked,
+            unacked_bytes: self.meter.unacked_bytes,
+            delayed: timetable.map_or(0, |timetable| timetable.count()),
+            parked: 0,
+            consumers: self.consumers.len() as u64,
+            head_age_ms,
+            memory_bytes: (size_of::<Self>() + backlog.unwritten_bytes() + backlog.cached_bytes())
+                as u64,
+            unacked_ms: self.meter.unacked_ms_at(now),
+            last_active: self.meter.last_active,
+            counts: self.meter.counts,
+        }
+    }
+}
