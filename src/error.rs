@@ -54,6 +54,10 @@ impl AmqpError {
         self.0.code
     }
 
+    pub fn text(&self) -> &str {
+        &self.0.text
+    }
+
     /// The text of the close method, such as `NOT_FOUND - no queue 'q'`, cut to fit 255 bytes.
     pub fn reply_text(&self) -> String {
         let mut text = format!("{} - {}", self.0.code.name(), self.0.text);

@@ -7,6 +7,7 @@ mod connection;
 mod consume;
 mod handshake;
 mod link;
+mod local;
 mod oversight;
 mod publish;
 mod topology;
@@ -16,6 +17,7 @@ use leveret_codec::{Method, MethodError, MethodId};
 
 pub use self::connection::{Connection, Stage};
 pub use self::handshake::VERSION;
+pub use self::local::{Fetched, LocalChannel, Published};
 use crate::error::AmqpError;
 
 /// An error, and the method that caused it if one did.
