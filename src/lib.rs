@@ -96,7 +96,7 @@ impl Broker {
         let (mut beside, stop_beside) = (JoinSet::new(), CancellationToken::new());
         for (listeners, routes) in [
             (listeners.http, management::router()),
-            (listeners.metrics, management::router()),
+            (listeners.metrics, management::metrics::router(node.clone())),
         ] {
             let server = http::Server::new(routes, &node.config, stop_beside.clone());
             for listener in listeners {

@@ -73,7 +73,7 @@ const UNSUPPORTED: &str = "
     vhost_max web_mqtt.* web_stomp.*
     management.cors.* management.http.max_body_size management.http_log_dir
     management.path_prefix management.require_auth_for_api_reference
-    prometheus.path prometheus.return_per_object_metrics prometheus.tcp.listener
+    prometheus.path prometheus.tcp.listener
 ";
 
 pub enum Verdict {

@@ -110,7 +110,8 @@ impl Key {
                 .map(|number| set(config, number))
                 .ok_or_else(|| unit.describe(range)),
         };
-        outcome.map_err(|expected| format!("{} must be {expected}, not {text:?}", self.name))
+        outcome
+            .map_err(|expected| format!("{} must be {expected}, not {text:?}", name.escape_debug()))
     }
 
     /// Holds a field that was set directly to the same limits as the file.

@@ -124,6 +124,11 @@ static LISTENERS: &[Key] = &[
         metrics,
         Config::default_metrics_addr
     ),
+    text!(
+        "prometheus.return_per_object_metrics",
+        metrics_per_object,
+        value::boolean
+    ),
     text!("proxy_protocol", proxy_protocol, value::boolean),
     milliseconds!(
         "handshake_timeout",

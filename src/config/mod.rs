@@ -56,6 +56,8 @@ pub struct Config {
     pub metrics_https: Option<SocketAddr>,
     /// TLS for `metrics_https`.
     pub metrics_tls: TlsConfig,
+    /// Whether `/metrics` lists each queue and exchange.
+    pub metrics_per_object: bool,
     /// How long an HTTP connection may go without a request's whole header arriving.
     pub http_request_timeout: Duration,
     /// How long the body of an HTTP request or response may stall.
@@ -155,6 +157,7 @@ impl Config {
             metrics: None,
             metrics_https: None,
             metrics_tls: TlsConfig::default(),
+            metrics_per_object: false,
             http_request_timeout: Duration::from_secs(30),
             http_idle_timeout: Duration::from_secs(60),
             max_message_size: 16 * MIB as usize,

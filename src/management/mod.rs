@@ -1,5 +1,7 @@
 //! The HTTP interface.
 
+pub mod metrics;
+
 use axum::Router;
 use axum::routing::get;
 

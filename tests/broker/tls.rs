@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::SocketAddr;
 
-use leveret_codec::{BasicConsume, Method};
+use leveret_codec::{BasicConsume, ConnectionStartOk, Method, PROTOCOL_HEADER};
 use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
@@ -119,6 +119,61 @@ async fn only_clients_that_the_authority_vouches_for_get_in() -> Result<()> {
             open(&authority.client(None)?, addr).await.is_err(),
             is_required
         );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn external_logs_in_the_user_that_the_chosen_field_names() -> Result<()> {
+    let authority = Authority::new()?;
+    let files = ServerFiles::new(&authority)?;
+    let identity = authority.issue("billing, east")?;
+    let by_san = "ssl_cert_login_from = subject_alternative_name";
+    for (settings, user, shows_certificate, gets_in) in [
+        ("", r"CN=billing\, east,O=Shop", true, true),
+        ("", r"CN=billing\, east,O=Shop", false, false),
+        ("", "billing, east", true, false),
+        (
+            "ssl_cert_login_from = common_name",
+            "billing, east",
+            true,
+            true,
+        ),
+        (by_san, "localhost", true, true),
+        (
+            &format!("{by_san}\nssl_cert_login_san_type = ip"),
+            "127.0.0.1",
+            true,
+            true,
+        ),
+        (
+            &format!("{by_san}\nssl_cert_login_san_index = 1"),
+            "localhost",
+            true,
+            false,
+        ),
+    ] {
+        let always = "ssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = false\nauth_mechanisms.1 = EXTERNAL";
+        let broker = start(
+            &files,
+            &format!("{always}\ndefault_user = {user}\n{settings}"),
+        )
+        .await?;
+        let client = authority.client(shows_certificate.then_some((&identity, &[])))?;
+        let mut wire = Wire::over(client.connect(broker.addr("amqp/ssl")?).await?);
+        wire.write(&PROTOCOL_HEADER).await?;
+        wire.next_method().await?;
+        wire.send(
+            0,
+            ConnectionStartOk {
+                mechanism: "EXTERNAL",
+                locale: "en_US",
+                ..Default::default()
+            },
+        )
+        .await?;
+        let is_tuned = matches!(wire.next_method().await, Ok(Method::ConnectionTune(_)));
+        assert_eq!(is_tuned, gets_in, "{user} with {settings:?}");
     }
     Ok(())
 }
@@ -242,12 +297,14 @@ async fn the_api_and_the_metrics_are_served_over_tls() -> Result<()> {
     let settings = ["management.ssl", "prometheus.ssl"]
         .map(|prefix| format!("{prefix}.port = 0\n{}", files.settings(prefix)));
     let broker = Served::start(&settings.concat()).await?;
-    for protocol in ["https", "https/prometheus"] {
+    for (protocol, path) in [("https", "/health"), ("https/prometheus", "/metrics")] {
         let mut stream = authority
             .client(None)?
             .connect(broker.addr(protocol)?)
             .await?;
-        stream.write_all(b"GET /health HTTP/1.0\r\n\r\n").await?;
+        stream
+            .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+            .await?;
         let mut response = String::new();
         within_deadline("the response", stream.read_to_string(&mut response)).await??;
         assert!(response.starts_with("HTTP/1.0 200 "), "{response}");
