@@ -15,8 +15,8 @@ from bench.certificates import self_signed
 
 ROOT = Path(__file__).resolve().parent.parent
 HOST = "127.0.0.1"
-# Each broker also takes the ports this far above its own, for HTTP, Erlang and TLS.
-PORT_OFFSETS = (0, 10_000, 20_000, 1_000)
+# Each broker also takes the ports this far above its own, for HTTP, Erlang, TLS and metrics.
+PORT_OFFSETS = (0, 10_000, 20_000, 1_000, 10_020)
 START_TIMEOUT_S = 900
 STOP_TIMEOUT_S = 60
 
@@ -34,6 +34,8 @@ class Broker(ABC):
         self.port = 0
         # Whether it takes AMQP with TLS too, from its next start.
         self.tls = False
+        # Whether it must serve metrics, for which RabbitMQ loads a plugin.
+        self.metrics = False
         self.process: subprocess.Popen[bytes] | None = None
 
     @abstractmethod
@@ -46,6 +48,14 @@ class Broker(ABC):
     @abstractmethod
     def await_end_of_boot(self) -> None:
         """Waits for whatever the broker still has to start once it takes connections."""
+
+    @property
+    def http_port(self) -> int:
+        return self.port + PORT_OFFSETS[1]
+
+    @property
+    def metrics_port(self) -> int:
+        return self.port + PORT_OFFSETS[4]
 
     @property
     def tls_address(self) -> str:
@@ -156,7 +166,7 @@ class Leveret(Broker):
             f"--config={config}",
             f"--data-dir={self.data}",
             f"--amqp={HOST}:{self.port}",
-            f"--http={HOST}:{self.port + PORT_OFFSETS[1]}",
+            f"--http={HOST}:{self.http_port}",
         ]
 
     def pid(self) -> int:
@@ -172,11 +182,16 @@ class RabbitMQ(Broker):
     name = "RabbitMQ"
 
     def command(self) -> list[str]:
+        metrics = [
+            f"prometheus.tcp.ip = {HOST}",
+            f"prometheus.tcp.port = {self.metrics_port}",
+        ]
         return [
             str(ROOT / "compat/peers/rabbitmq"),
             str(self.directory),
             str(self.port),
             *self.tls_settings(),
+            *(metrics if self.metrics else []),
         ]
 
     def pid(self) -> int:

@@ -97,6 +97,8 @@ class Trial:
     leveret_only: bool = False
     # Whether the load comes over TLS, which needs a fresh broker.
     tls: bool = False
+    # Whether it scrapes the broker, which needs a fresh one.
+    metrics: bool = False
 
 
 def with_costs(value: float, report: Report, size: int | None = None) -> Sample:

@@ -55,7 +55,7 @@ def run_trial(
     try:
         if trial.fresh:
             broker.discard()
-        broker.tls = trial.tls
+        broker.tls, broker.metrics = trial.tls, trial.metrics
         # What the last trial left unwritten would otherwise slow this one's syncs.
         os.sync()
         start_seconds = broker.start() if broker.process is None else 0

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from bench import measures
+from bench.management import MANAGEMENT
 from bench.model import Row, Trial, Unit
 
 RATE, MICROS, SECONDS, BYTES = Unit.RATE, Unit.MICROSECONDS, Unit.SECONDS, Unit.BYTES
@@ -224,4 +225,5 @@ SECTIONS = {
     "width": WIDTH,
     "scale": SCALE,
     "steady": STEADY,
+    "management": MANAGEMENT,
 }
