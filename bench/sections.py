@@ -207,17 +207,16 @@ SCALE = [
     timed("queue-per-message", "declare, pass one message, delete"),
 ]
 
-STEADY = [
-    long(
-        "steady",
-        measures.steady,
-        *thirds("rate", "Rate of the paced durable flow", RATE),
-        *thirds("memory", "Peak memory", BYTES),
-        *thirds("disk", "Peak disk", BYTES),
-        Row("p999-median", "p99.9 of the median interval", MICROS),
-        Row("p999-worst", "p99.9 of the worst interval", MICROS),
-    ),
-]
+STEADY_FLOW = long(
+    "steady",
+    measures.steady,
+    *thirds("rate", "Rate of the paced durable flow", RATE),
+    *thirds("memory", "Peak memory", BYTES),
+    *thirds("disk", "Peak disk", BYTES),
+    Row("p999-median", "p99.9 of the median interval", MICROS),
+    Row("p999-worst", "p99.9 of the worst interval", MICROS),
+)
+STEADY = [replace(STEADY_FLOW, leveret_only=True)]
 
 SECTIONS = {
     "throughput": THROUGHPUT,

@@ -3,10 +3,12 @@
 //! Messages with the same targets share a block. A commit then takes each queue's lock once.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::pace::{BULK_BYTES, is_crowded};
 use super::queue::Locked;
 use super::route::{Publication, Routes};
 use super::{Node, Queue};
@@ -66,6 +68,8 @@ pub struct Receipt {
     pub publish_position: Position,
     /// Sorted, each once.
     pub refused: Vec<Ticket>,
+    /// A queue whose consumers the publisher has run ahead of.
+    pub crowded: Option<Arc<Queue>>,
 }
 
 impl Batch {
@@ -274,16 +278,20 @@ impl Batch {
 
     fn finish_groups(&mut self, node: &Node) -> SmallVec<[Group<(Payload, Summary)>; 2]> {
         self.last_group.clear();
-        let finish = |Group {
-                          targets,
-                          persistent,
-                          tickets,
-                          messages,
-                      }: Group<Draft>| Group {
-            messages: messages.finish(&node.store.memory, targets.len()),
-            targets,
-            persistent,
-            tickets,
+        let finish = |group: Group<Draft>| {
+            let is_flowing =
+                |(queue, _): &(Arc<Queue>, _)| queue.is_flowing.load(Ordering::Relaxed);
+            let budget = if group.targets.iter().all(is_flowing) {
+                &node.store.transit
+            } else {
+                &node.store.memory
+            };
+            Group {
+                messages: group.messages.finish(budget, group.targets.len()),
+                targets: group.targets,
+                persistent: group.persistent,
+                tickets: group.tickets,
+            }
         };
         self.groups.drain(..).map(finish).collect()
     }
@@ -313,7 +321,7 @@ impl Batch {
                 return None;
             }
             for group in groups {
-                group.enter(locked, context, &mut receipt.refused);
+                group.enter(locked, context, receipt);
             }
             let stores_messages = !context.record.is_empty();
             for Settlement {
@@ -345,18 +353,21 @@ impl Batch {
 }
 
 impl Group<(Payload, Summary)> {
-    fn enter(&self, locked: &mut Locked, context: &mut Context, refused: &mut Vec<Ticket>) {
+    fn enter(&self, locked: &mut Locked, context: &mut Context, receipt: &mut Receipt) {
         for (queue, entrance) in &self.targets {
             match (locked.state(queue), entrance) {
                 (Some(state), Entrance::Lane(lane)) => {
                     let refuse = self.tickets.as_deref().map(|tickets| {
-                        let refused = &mut *refused;
+                        let refused = &mut receipt.refused;
                         move |index| {
                             let found = tickets.binary_search_by_key(&index, |(index, _)| *index);
                             refused.extend(found.map(|at| tickets[at].1));
                         }
                     });
-                    state.publish(*lane, &self.messages, self.persistent, context, refuse)
+                    state.publish(*lane, &self.messages, self.persistent, context, refuse);
+                    if self.messages.0.data.len() >= BULK_BYTES && is_crowded(state) {
+                        receipt.crowded = Some(queue.clone());
+                    }
                 }
                 (Some(state), Entrance::Timetable) => {
                     state.backlog.delay(&self.messages.0, context)

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use super::janitor::Janitor;
+use super::pace::{Progress, is_flowing, weight};
 use super::{Node, Vhost};
 use crate::arguments::{Overflow, QueueSettings};
 use crate::catalog::{Id, QueueDefinition};
@@ -34,11 +35,15 @@ pub struct Queue {
     pub(super) vhost: Weak<Vhost>,
     pub(super) slot: Mutex<Slot>,
     pub(super) wake_janitor: Notify,
+    pub(super) wake_publisher: Notify,
+    /// Whether new messages can expect a consumer soon, as of the last change.
+    pub(super) is_flowing: AtomicBool,
 }
 
 pub(super) struct Slot {
     pub state: State,
     pub janitor: Janitor,
+    pub progress: Progress,
     /// Whether it is on these rosters of the node.
     pub unsaved: bool,
     pub resident: bool,
@@ -68,10 +73,13 @@ impl Queue {
             slot: Mutex::new(Slot {
                 state,
                 janitor: Janitor::Absent,
+                progress: Progress::default(),
                 unsaved: false,
                 resident: false,
             }),
             wake_janitor: Notify::new(),
+            wake_publisher: Notify::new(),
+            is_flowing: AtomicBool::new(false),
         })
     }
 
@@ -165,7 +173,15 @@ impl Node {
         };
         let result = work(&mut locked, &mut context);
         for (queue, slot) in &mut locked.0 {
+            let before = weight(&slot.state);
             let chores_at = slot.state.advance(&mut context);
+            let after = weight(&slot.state);
+            queue
+                .is_flowing
+                .store(is_flowing(&slot.state), Ordering::Relaxed);
+            if slot.progress.note(before, after) {
+                queue.wake_publisher.notify_one();
+            }
             self.call_janitor(queue, slot, chores_at);
             self.note_resident(queue, slot);
         }

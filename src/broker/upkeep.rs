@@ -2,15 +2,19 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use foldhash::{HashMap, HashSet};
 
 use super::{Node, Queue};
 use crate::queue::{Backlog, Context, Rewrite};
-use crate::store::{Record, Result, SegmentId};
+use crate::store::{Record, Result, SegmentId, Store};
 
 /// Pages are written in batches of about this size.
 const WRITE_BYTES: usize = 1024 * 1024;
+
+/// Each queue that fills adds this to the budget. Thousands would otherwise write a page per message.
+const QUEUE_ALLOWANCE_BYTES: usize = 2048;
 
 impl Node {
     /// The queues that hold any of what `measure` counts, those with most first.
@@ -44,28 +48,35 @@ impl Node {
 
     /// Moves messages from memory to disk.
     pub(super) fn spill(&self) -> Result<()> {
-        let holders = self.holders(Backlog::unwritten_bytes);
-        let (mut writer, mut joins) = (self.store.segments.writer(), Vec::new());
-        for queue in holders.take_while(|_| !self.store.memory.is_ample()) {
+        let Store {
+            memory, transit, ..
+        } = &self.store;
+        let (flowing, waiting): (Vec<_>, Vec<_>) = self
+            .holders(Backlog::unwritten_bytes)
+            .partition(|queue| queue.is_flowing.load(Ordering::Relaxed));
+        memory.set_allowance(waiting.len() * QUEUE_ALLOWANCE_BYTES);
+        // Memory is given back only once it is written, so the need is reckoned beforehand.
+        let mut excess = memory.excess() + transit.excess();
+        let (mut writer, mut written) = (self.store.segments.writer(), Vec::new());
+        for queue in waiting.into_iter().chain(flowing) {
+            if excess == 0 {
+                break;
+            }
             let mut slot = self.lock_to_change(&queue);
+            excess = excess.saturating_sub(slot.state.backlog.unwritten_bytes());
             if !slot.state.is_deleted() {
                 slot.state.backlog.spill(&mut writer);
                 self.paged.add(&queue);
-                joins.extend(
-                    slot.state
-                        .backlog
-                        .plan_joins()
-                        .map(|join| (queue.clone(), join)),
-                );
+                written.push(queue.clone());
             }
         }
         writer.write()?;
-        self.rewrite(joins)
+        self.join_pages(written)
     }
 
     /// The last checkpoint also records what each queue has delivered.
     pub(super) fn checkpoint(&self, is_last: bool) -> Result<()> {
-        let mut joins = Vec::new();
+        let mut written = Vec::new();
         self.store.checkpoint(is_last, |rows| {
             let mut queues = self.unsaved.take();
             if is_last {
@@ -88,12 +99,7 @@ impl Node {
                 slot.state.checkpoint(is_last, &mut writer, rows, &context);
                 if !slot.state.backlog.is_empty() {
                     self.paged.add(&queue);
-                    joins.extend(
-                        slot.state
-                            .backlog
-                            .plan_joins()
-                            .map(|join| (queue.clone(), join)),
-                    );
+                    written.push(queue.clone());
                 }
                 drop(slot);
                 if writer.queued_bytes() >= WRITE_BYTES {
@@ -103,7 +109,11 @@ impl Node {
             }
             writer.write()
         })?;
-        if is_last { Ok(()) } else { self.rewrite(joins) }
+        if is_last {
+            Ok(())
+        } else {
+            self.join_pages(written)
+        }
     }
 
     /// Deletes unused segments, and copies the live messages out of those that were mostly waste
@@ -153,7 +163,14 @@ impl Node {
         Ok(wasteful)
     }
 
-    fn rewrite(&self, rewrites: Vec<(Arc<Queue>, Rewrite)>) -> Result<()> {
+    fn join_pages(&self, queues: Vec<Arc<Queue>>) -> Result<()> {
+        self.rewrite(queues.into_iter().flat_map(|queue| {
+            let plans: Vec<_> = queue.slot.lock().state.backlog.plan_joins().collect();
+            plans.into_iter().map(move |plan| (queue.clone(), plan))
+        }))
+    }
+
+    fn rewrite(&self, rewrites: impl IntoIterator<Item = (Arc<Queue>, Rewrite)>) -> Result<()> {
         let mut rewrites = rewrites.into_iter().peekable();
         while rewrites.peek().is_some() && !self.halted.is_cancelled() {
             let (mut pages, mut bytes) = (Vec::new(), 0);

@@ -10,6 +10,7 @@ use super::Node;
 use crate::store::{Result, Signal};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+const UPKEEP_NICENESS: i32 = 5;
 /// Memory can stay tight after a round, as with a page that has yet to be read.
 const SPILL_RETRY: Duration = Duration::from_millis(1);
 
@@ -35,13 +36,14 @@ impl Workers {
     pub(super) fn start_upkeep(&mut self) -> Result<()> {
         self.repeat("spill", |node| {
             let store = &node.store;
-            let is_tight = store.memory.is_tight() || store.cache.is_tight();
+            let must_spill = || store.memory.is_tight() || store.transit.is_tight();
+            let is_tight = must_spill() || store.cache.is_tight();
             store.pressure.wait(if is_tight {
                 SPILL_RETRY
             } else {
                 UPKEEP_INTERVAL
             });
-            if store.memory.is_tight() {
+            if must_spill() {
                 node.spill()?;
             }
             if store.cache.is_tight() {
@@ -72,6 +74,7 @@ impl Workers {
         mut round: impl FnMut(&Node) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         self.upkeep.push(spawn(&self.node, name, move |node| {
+            give_way();
             while !node.halted.is_cancelled() {
                 round(node)?;
             }
@@ -131,4 +134,13 @@ fn spawn(
     let node = node.clone();
     let run = move || work(&node).unwrap_or_else(|error| node.fail(&error));
     Ok(std::thread::Builder::new().name(name.into()).spawn(run)?)
+}
+
+/// Lets connections and the journal take the processor from this thread at once. Only on Linux does
+/// a thread have a priority of its own.
+fn give_way() {
+    if cfg!(target_os = "linux") {
+        // A sandbox may forbid it, which costs only some latency.
+        let _ = rustix::process::nice(UPKEEP_NICENESS);
+    }
 }

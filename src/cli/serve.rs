@@ -116,6 +116,8 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
     let mut hangup = signal(SignalKind::hangup()).context("cannot handle SIGHUP")?;
     let broker = Broker::start(config).await?;
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    crate::allocator::keep_free_memory();
     // Scripts wait for this line. As part of the message, the addresses are never coloured.
     let endpoints = broker.endpoints().iter();
     let endpoints =

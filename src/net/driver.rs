@@ -119,8 +119,10 @@ impl Driver {
                 }
             }
         }
-        context.waker().wake_by_ref();
-        Poll::Pending
+        // Unlike a plain wake, this leaves the task on its thread, whose cache holds its messages.
+        std::pin::pin!(tokio::task::yield_now())
+            .poll(context)
+            .map(Ok)
     }
 
     fn may_read(&mut self, context: &mut Context) -> bool {
@@ -148,7 +150,9 @@ impl Driver {
             self.room = None;
         }
         self.room = None;
-        true
+        self.connection
+            .pacer()
+            .is_none_or(|pacer| pacer.poll(context).is_ready())
     }
 
     /// Tells how much it read, or nothing if it did not try.

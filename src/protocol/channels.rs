@@ -241,6 +241,9 @@ impl Channels {
             link.batch.commit(&link.node, link.now)
         };
         link.position = link.position.max(receipt.position);
+        if let Some(queue) = receipt.crowded {
+            link.pacer.follow(queue);
+        }
         for number in &link.waiting {
             if let Some(confirms) = self
                 .open

@@ -13,7 +13,7 @@ use super::channels::Channels;
 use super::handshake::{Handshake, Refusal};
 use super::link::{Link, Output};
 use super::{Fault, parse_method};
-use crate::broker::Node;
+use crate::broker::{Node, Pacer};
 use crate::clock::Millis;
 use crate::error::AmqpError;
 use crate::gather::Gather;
@@ -142,6 +142,12 @@ impl Connection {
             link.has_published = link.has_published && self.node.store.is_congested();
             link.has_published
         })
+    }
+
+    pub fn pacer(&mut self) -> Option<&mut Pacer> {
+        self.channels
+            .as_mut()
+            .map(|channels| &mut channels.link.pacer)
     }
 
     /// The first and last journal positions whose sync would let it go on.

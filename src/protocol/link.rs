@@ -8,7 +8,7 @@ use leveret_codec::{
 };
 
 use crate::access::{Resource, Right, Rights};
-use crate::broker::{Batch, Client, Node, Queue, RouteFinder, Vhost};
+use crate::broker::{Batch, Client, Node, Pacer, Queue, RouteFinder, Vhost};
 use crate::catalog::Id;
 use crate::clock::Millis;
 use crate::error::AmqpError;
@@ -48,6 +48,7 @@ pub struct Link {
     pub waiting: Vec<u16>,
     /// It has published since the store last had room, so it must wait if the store is congested.
     pub has_published: bool,
+    pub pacer: Pacer,
     /// It has declared an exclusive queue at some time.
     pub owns_queues: bool,
 }
@@ -72,6 +73,7 @@ impl Link {
             position: Position::default(),
             waiting: Vec::new(),
             has_published: false,
+            pacer: Pacer::default(),
             owns_queues: false,
         }
     }

@@ -50,6 +50,8 @@ pub struct Backlog {
     pub(super) wanted: SmallVec<[(u16, u64); 1]>,
     /// The queue's row is out of date.
     pub(super) changed: bool,
+    /// Messages past the length limit wait for their page, and must not be delivered meanwhile.
+    owes_trim: bool,
 }
 
 impl Backlog {
@@ -63,6 +65,7 @@ impl Backlog {
 
             wanted: SmallVec::new(),
             changed: false,
+            owes_trim: false,
         }
     }
 
@@ -328,6 +331,9 @@ impl Backlog {
         mut bytes: usize,
         context: &mut Context,
     ) -> Option<(Run, bool)> {
+        if self.owes_trim && !self.trim(context) {
+            return None;
+        }
         let run = loop {
             let head = self.claim_head(context, |_, len| {
                 let has_room = count > 0 && bytes > 0;
@@ -348,6 +354,7 @@ impl Backlog {
 
     /// Drops from the head what exceeds the length limits, and tells whether that is finished.
     pub(super) fn trim(&mut self, context: &mut Context) -> bool {
+        self.owes_trim = false;
         let QueueSettings {
             max_length,
             max_length_bytes,
@@ -378,7 +385,10 @@ impl Backlog {
             match head {
                 Head::Claimed(run) => self.bury(run.parcel, DeathReason::MaxLen, context),
                 Head::Expired => {}
-                Head::Unavailable => return false,
+                Head::Unavailable => {
+                    self.owes_trim = true;
+                    return false;
+                }
             }
         }
     }

@@ -10,6 +10,10 @@ use super::outlet::{EventKind, Offer, Outlet};
 use super::stats::Meter;
 use crate::stats::Count;
 
+/// Consumers take turns message by message, and from a deeper backlog several at a time.
+const STRICT_TURNS_BELOW: u64 = 1024;
+const LARGEST_SHARE: u64 = 16;
+
 /// Unique in the broker, and never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ConsumerId(pub u64);
@@ -206,7 +210,12 @@ impl Consumers {
                     .entries
                     .get_mut(&id)
                     .expect("a consumer in turn exists");
-                let share = if turn.len() > 1 { 1 } else { entry.credit() };
+                let share = match (turn.len() as u64, backlog.ready_count()) {
+                    (1, _) => u32::MAX,
+                    (_, ready) if ready < STRICT_TURNS_BELOW => 1,
+                    (consumers, ready) => (ready / consumers).clamp(1, LARGEST_SHARE) as u32,
+                }
+                .min(entry.credit());
                 let consumer = &entry.consumer;
                 match consumer.outlet.offer(consumer, |count, bytes| {
                     backlog.take(share.min(count), bytes, context)

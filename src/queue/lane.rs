@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::block::Block;
 use super::page::{self, Owner, PAGE_BYTES, PAGE_SEQS};
-use super::span::Span;
+use super::span::{Content, Span};
 use crate::store::SegmentWriter;
 
 /// The pages that start within one section of sequence numbers share a row.
@@ -114,6 +114,11 @@ impl Lane {
             visit(&span, group);
             self.spans.push_back(span);
             rest = later;
+        }
+        for span in blocks {
+            if let Content::Memory { charge, .. } = span.content {
+                writer.hold(charge);
+            }
         }
         self.release_spare_room();
     }

@@ -29,7 +29,7 @@ pub struct Span {
 pub enum Content {
     Memory {
         block: Block,
-        _charge: Arc<Charge>,
+        charge: Arc<Charge>,
     },
     Disk {
         place: Place,
@@ -64,10 +64,7 @@ impl Span {
             expiry,
             first_deadline: expiry,
             entered: block.head.entered,
-            content: Content::Memory {
-                block,
-                _charge: charge,
-            },
+            content: Content::Memory { block, charge },
         }
     }
 

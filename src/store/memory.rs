@@ -9,7 +9,11 @@ use super::Signal;
 
 pub struct Memory {
     used: AtomicUsize,
+    /// Freeing starts here, so that nobody need wait at the budget itself.
+    tight_above: usize,
     budget: usize,
+    /// Raises both of those.
+    allowance: AtomicUsize,
     /// Raised when memory should be freed.
     pressure: Arc<Signal>,
     relief: Arc<Notify>,
@@ -22,17 +26,25 @@ pub struct Charge {
 }
 
 impl Memory {
-    pub fn new(budget: usize, pressure: Arc<Signal>, relief: Arc<Notify>) -> Self {
+    pub fn new(
+        tight_above: usize,
+        budget: usize,
+        pressure: Arc<Signal>,
+        relief: Arc<Notify>,
+    ) -> Self {
         Self {
             used: AtomicUsize::new(0),
+            tight_above,
             budget,
+            allowance: AtomicUsize::new(0),
             pressure,
             relief,
         }
     }
 
     pub fn charge(self: &Arc<Self>, bytes: usize) -> Arc<Charge> {
-        if self.used.fetch_add(bytes, Ordering::Relaxed) + bytes > self.spill_above() {
+        self.used.fetch_add(bytes, Ordering::SeqCst);
+        if self.is_tight() {
             self.pressure.raise();
         }
         Arc::new(Charge {
@@ -41,28 +53,40 @@ impl Memory {
         })
     }
 
-    /// Freeing starts here, so that nobody need wait at the budget itself.
-    fn spill_above(&self) -> usize {
-        self.budget / 4 * 3
+    pub fn set_allowance(&self, bytes: usize) {
+        self.allowance.store(bytes, Ordering::SeqCst);
+        self.relief.notify_waiters();
+    }
+
+    fn raised(&self, limit: usize) -> usize {
+        limit + self.allowance.load(Ordering::SeqCst)
     }
 
     pub fn is_tight(&self) -> bool {
-        self.used.load(Ordering::Relaxed) > self.spill_above()
+        self.used.load(Ordering::SeqCst) > self.raised(self.tight_above)
+    }
+
+    /// How much should be freed, once it is tight.
+    pub fn excess(&self) -> usize {
+        self.used
+            .load(Ordering::SeqCst)
+            .saturating_sub(self.raised(self.tight_above) / 4 * 3)
     }
 
     pub fn is_ample(&self) -> bool {
-        self.used.load(Ordering::Relaxed) <= self.budget / 2
+        self.excess() == 0
     }
 
     pub fn is_full(&self) -> bool {
-        self.used.load(Ordering::Relaxed) > self.budget
+        self.used.load(Ordering::SeqCst) > self.raised(self.budget)
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        let before = self.memory.used.fetch_sub(self.bytes, Ordering::Relaxed);
-        if before > self.memory.budget && before - self.bytes <= self.memory.budget {
+        let before = self.memory.used.fetch_sub(self.bytes, Ordering::SeqCst);
+        let budget = self.memory.raised(self.memory.budget);
+        if before > budget && before - self.bytes <= budget {
             self.memory.relief.notify_waiters();
         }
     }

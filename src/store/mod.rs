@@ -91,9 +91,11 @@ pub struct Store {
     pub segments: Segments,
     /// For messages that are not in a segment yet. Publishers wait while it is full.
     pub memory: Arc<Memory>,
+    /// The same, for messages that consumers are about to take. It is larger, as they mostly go soon.
+    pub transit: Arc<Memory>,
     /// For pages that were read back. Further reads wait while it is full.
     pub cache: Arc<Memory>,
-    /// Raised when either is tight.
+    /// Raised when one of them is tight.
     pub pressure: Arc<Signal>,
     /// Wakes those who wait in `room`.
     relief: Arc<Notify>,
@@ -159,12 +161,15 @@ impl Store {
         }
 
         let (relief, pressure) = (Arc::new(Notify::new()), Arc::<Signal>::default());
-        let budget = |bytes| Arc::new(Memory::new(bytes, pressure.clone(), relief.clone()));
+        let budget =
+            |tight, full| Arc::new(Memory::new(tight, full, pressure.clone(), relief.clone()));
+        let cache_bytes = (memory_bytes / 2).max(LEAST_CACHE_BYTES);
         let store = Self {
             journal: Journal::resume(&reader, end, journal_file_bytes, relief.clone())?,
             segments: Segments::open(directory.segments(), journal_file_bytes)?,
-            memory: budget(memory_bytes),
-            cache: budget((memory_bytes / 2).max(LEAST_CACHE_BYTES)),
+            memory: budget(memory_bytes / 2, memory_bytes),
+            transit: budget(5 * memory_bytes, 7 * memory_bytes),
+            cache: budget(cache_bytes, 2 * cache_bytes),
             pressure,
             relief,
             unindexed: Mutex::new(unindexed),
@@ -199,7 +204,7 @@ impl Store {
 
     /// Whether the disk has fallen so far behind that no more messages should be taken in.
     pub fn is_congested(&self) -> bool {
-        self.memory.is_full() || self.journal.is_congested()
+        self.memory.is_full() || self.transit.is_full() || self.journal.is_congested()
     }
 
     /// Waits until the store is not congested.

@@ -3,24 +3,28 @@
 //! A `Place` keeps its segment alive. A segment that none refers to is deleted: at once if it only
 //! held transient messages, else after a checkpoint, as the previous one may still name it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use fs_err::File;
 use fs_err::os::unix::fs::FileExt;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::directory::{numbered_files, numbered_path, private_file, sync_path};
-use super::{Result, StoreError, checksum};
+use super::{Charge, Result, StoreError, checksum};
 use crate::gather::Gather;
 
 /// A page starts with the length and the checksum of its contents.
 const PAGE_HEADER_BYTES: usize = 8;
+
+/// Covers a small page, so that its header needs no read of its own.
+const FIRST_READ_BYTES: usize = 33 * 1024;
+const OPEN_FILES: usize = 32;
 
 pub type SegmentId = u64;
 
@@ -52,6 +56,10 @@ impl Place {
 
     pub fn len(&self) -> usize {
         self.len as usize
+    }
+
+    pub fn is_written(&self) -> bool {
+        self.segment.written.load(Ordering::Acquire) >= u64::from(self.offset) + u64::from(self.len)
     }
 
     pub fn is_durable(&self) -> bool {
@@ -94,6 +102,8 @@ pub struct Segments {
     tail: Mutex<Tail>,
     /// Unused, and named by no checkpoint any more.
     condemned: Mutex<Vec<SegmentId>>,
+    /// The files that were opened last, oldest first.
+    readable: Mutex<VecDeque<(SegmentId, Arc<File>)>>,
 }
 
 #[derive(Default)]
@@ -110,6 +120,7 @@ pub struct SegmentWriter<'a> {
     tail: MutexGuard<'a, Tail>,
     queued: Vec<(Place, Gather)>,
     queued_bytes: usize,
+    charges: Vec<Arc<Charge>>,
 }
 
 impl Segments {
@@ -138,6 +149,7 @@ impl Segments {
             all: Mutex::new(all),
             tail: Mutex::new(tail),
             condemned: Mutex::default(),
+            readable: Mutex::default(),
         })
     }
 
@@ -173,35 +185,53 @@ impl Segments {
             tail: self.tail.lock(),
             queued: Vec::new(),
             queued_bytes: 0,
+            charges: Vec::new(),
         }
     }
 
     /// Reads the contents of the first page at `place`. The caller must not hold a writer.
     pub fn read(&self, place: &Place) -> Result<Bytes> {
-        let offset = u64::from(place.offset);
-        if place.segment.written.load(Ordering::Acquire) < offset + u64::from(place.len) {
+        if !place.is_written() {
             drop(self.tail.lock());
         }
-        let path = numbered_path(&self.folder, place.segment.id);
+        let (file, offset) = (self.file(place.segment.id)?, u64::from(place.offset));
         let damaged = || {
             StoreError::damaged(
-                &path,
+                file.path(),
                 format!("the page at byte {offset} fails its checksum"),
             )
         };
-        let file = File::open(&path)?;
-        let mut header = [[0; 4]; 2];
-        file.read_exact_at(header.as_flattened_mut(), offset)?;
-        let [len, expected] = header.map(u32::from_le_bytes);
-        if len as usize + PAGE_HEADER_BYTES > place.len() || len == 0 {
+        let mut page = vec![0; place.len().min(FIRST_READ_BYTES)];
+        file.read_exact_at(&mut page, offset)?;
+        let mut header = &page[..];
+        let (end, expected) = (
+            PAGE_HEADER_BYTES + header.get_u32_le() as usize,
+            header.get_u32_le(),
+        );
+        if end > place.len() || end == PAGE_HEADER_BYTES {
             return Err(damaged());
         }
-        let mut page = vec![0; len as usize];
-        file.read_exact_at(&mut page, offset + PAGE_HEADER_BYTES as u64)?;
+        let known = page.len().min(end);
+        page.resize(end, 0);
+        file.read_exact_at(&mut page[known..], offset + known as u64)?;
+        let page = Bytes::from(page).slice(PAGE_HEADER_BYTES..);
         if checksum([&page[..]]) != expected {
             return Err(damaged());
         }
-        Ok(page.into())
+        Ok(page)
+    }
+
+    fn file(&self, id: SegmentId) -> Result<Arc<File>> {
+        if let Some((_, file)) = self.readable.lock().iter().rfind(|(open, _)| *open == id) {
+            return Ok(file.clone());
+        }
+        let file = Arc::new(File::open(numbered_path(&self.folder, id))?);
+        let mut readable = self.readable.lock();
+        if readable.len() == OPEN_FILES {
+            readable.pop_front();
+        }
+        readable.push_back((id, file.clone()));
+        Ok(file)
     }
 
     /// Syncs every durable page that has been given a place.
@@ -246,7 +276,10 @@ impl Segments {
     pub fn delete_unused(&self) -> Result<()> {
         let condemned = std::mem::take(&mut *self.condemned.lock());
         let mut unused = condemned.into_iter().chain(self.take_unused(false));
-        Ok(unused.try_for_each(|id| fs_err::remove_file(numbered_path(&self.folder, id)))?)
+        Ok(unused.try_for_each(|id| {
+            self.readable.lock().retain(|(open, _)| *open != id);
+            fs_err::remove_file(numbered_path(&self.folder, id))
+        })?)
     }
 
     pub(super) fn take_unused(&self, durable: bool) -> Vec<SegmentId> {
@@ -294,6 +327,11 @@ impl SegmentWriter<'_> {
         self.queued_bytes += page.len();
         self.queued.push((place.clone(), page));
         place
+    }
+
+    /// Keeps memory accounted for until it has been written.
+    pub fn hold(&mut self, charge: Arc<Charge>) {
+        self.charges.push(charge);
     }
 
     pub fn queued_bytes(&self) -> usize {

@@ -12,7 +12,7 @@ mod tests;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
@@ -26,10 +26,13 @@ use crate::gather::Gather;
 
 /// How long a record that nobody waits for may stay in memory.
 const LINGER: Duration = Duration::from_millis(100);
+/// While syncs are asked for this soon after one another, the thread does not sleep between them:
+/// waking it takes a good part of what a sync does on a fast disk.
+const STAY_AWAKE: Duration = Duration::from_micros(150);
 /// This much is written without waiting for anything.
 const EAGER_BYTES: usize = 1024 * 1024;
 /// Past either of these, publishers wait. The second bounds the replay at start.
-const CONGESTED_BYTES: usize = 4 * 1024 * 1024;
+const CONGESTED_BYTES: usize = 2 * 1024 * 1024;
 const CONGESTED_FILES: usize = 5;
 
 /// The number of a record. The default precedes them all, and counts as synced.
@@ -47,6 +50,8 @@ pub struct Journal {
     /// Wakes threads in `sync`.
     progress: Condvar,
     synced: AtomicU64,
+    /// The highest position that somebody waits for. It changes under the lock of `pending`.
+    wanted: AtomicU64,
     congested: AtomicBool,
     relief: Arc<Notify>,
     files: Files,
@@ -59,8 +64,7 @@ pub struct Journal {
 struct Pending {
     records: Gather,
     appended: Position,
-    /// The highest position that somebody waits for.
-    wanted: Position,
+
     wakers: Vec<(Position, Waker)>,
     /// The thread sleeps without a timeout.
     dormant: bool,
@@ -86,6 +90,7 @@ impl Journal {
             work: Condvar::new(),
             progress: Condvar::new(),
             synced: AtomicU64::new(appended.0),
+            wanted: AtomicU64::new(0),
             congested: AtomicBool::new(false),
             relief,
             files,
@@ -120,7 +125,7 @@ impl Journal {
     /// Asks for a sync up to `last`, and wakes `waker` once `first` is synced.
     pub fn wake_when_synced(&self, first: Position, last: Position, waker: &Waker) {
         let mut pending = self.pending.lock();
-        pending.wanted = pending.wanted.max(last);
+        self.wanted.fetch_max(last.0, Ordering::Relaxed);
         if first <= self.synced() {
             waker.wake_by_ref();
         } else {
@@ -131,8 +136,8 @@ impl Journal {
     }
 
     pub fn request_sync(&self, position: Position) {
-        let mut pending = self.pending.lock();
-        pending.wanted = pending.wanted.max(position);
+        let pending = self.pending.lock();
+        self.wanted.fetch_max(position.0, Ordering::Relaxed);
         drop(pending);
         self.work.notify_one();
     }
@@ -141,7 +146,7 @@ impl Journal {
     pub fn sync(&self) -> Result<()> {
         let mut pending = self.pending.lock();
         let position = pending.appended;
-        pending.wanted = position;
+        self.wanted.fetch_max(position.0, Ordering::Relaxed);
         self.work.notify_one();
         self.progress.wait_while(&mut pending, |pending| {
             self.synced() < position && !pending.stopped
@@ -189,9 +194,16 @@ impl Journal {
     fn commit_until_closed(&self) -> Result<()> {
         let mut appender = self.appender.lock();
         let (mut records, mut woken) = (Gather::default(), Vec::new());
+        let mut last_pause = Duration::MAX;
         loop {
+            let idle_since = Instant::now();
+            while last_pause < STAY_AWAKE && !self.is_wanted() && idle_since.elapsed() < STAY_AWAKE
+            {
+                std::thread::yield_now();
+            }
             let mut pending = self.pending.lock();
             self.wait_for_work(&mut pending);
+            last_pause = idle_since.elapsed();
             if pending.records.is_empty() {
                 return Ok(());
             }
@@ -221,13 +233,15 @@ impl Journal {
         }
     }
 
+    fn is_wanted(&self) -> bool {
+        Position(self.wanted.load(Ordering::Relaxed)) > self.synced()
+    }
+
     /// Returns when there are records to write, or with none when closing.
     fn wait_for_work(&self, pending: &mut MutexGuard<Pending>) {
         loop {
             let can_wait = |pending: &mut Pending| {
-                pending.wanted <= self.synced()
-                    && pending.records.len() < EAGER_BYTES
-                    && !pending.closing
+                !self.is_wanted() && pending.records.len() < EAGER_BYTES && !pending.closing
             };
             self.work.wait_while_for(pending, can_wait, LINGER);
             if !pending.records.is_empty() || pending.closing {
