@@ -10,7 +10,7 @@ use crate::client::{Connection, Endpoint};
 use crate::measure::{Process, Report};
 use crate::settings::{Overrides, Settings, Step};
 use crate::workloads::{Driver, Workload};
-use crate::{flow, mixed, operations};
+use crate::{flow, mixed, operations, storm};
 
 /// What holds for a whole invocation.
 pub struct Context {
@@ -66,6 +66,7 @@ impl<'a> Job<'a> {
             Driver::Repeat(operation) => operations::run(self, operation),
             Driver::Beside(disturbance) => mixed::beside(self, disturbance),
             Driver::Steady => mixed::steady(self),
+            Driver::Storm => storm::run(self),
         }
     }
 

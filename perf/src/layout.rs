@@ -13,6 +13,12 @@ pub struct Layout {
     pub routes: usize,
     pub priorities: usize,
     pub fanout: bool,
+    /// For order by key. The first `hot` messages share one more, whose number is `keys`.
+    pub keys: usize,
+    pub hot: u64,
+    pub least_delay_ms: u64,
+    pub delay_spread_ms: u64,
+    pub scatters: bool,
 }
 
 impl Layout {
@@ -28,6 +34,14 @@ impl Layout {
             },
             priorities: settings.priorities.max(1).into(),
             fanout: settings.exchange == Exchange::Fanout,
+            keys: settings.keys,
+            hot: settings.hot,
+            least_delay_ms: match settings.exchange {
+                Exchange::Delayed => settings.delay.as_millis() as u64,
+                _ => 0,
+            },
+            delay_spread_ms: settings.delay_spread.as_millis() as u64,
+            scatters: settings.scatters(),
         }
     }
 
@@ -81,6 +95,35 @@ impl Layout {
     #[inline]
     pub fn priority_of(&self, id: MessageId) -> usize {
         wrap(id.sequence, self.priorities)
+    }
+
+    #[inline]
+    pub fn key_of(&self, id: MessageId) -> usize {
+        if id.sequence < self.hot {
+            self.keys
+        } else {
+            scatter(id, self.keys as u64) as usize
+        }
+    }
+
+    #[inline]
+    pub fn delay_ms_of(&self, id: MessageId) -> u64 {
+        self.least_delay_ms + scatter(id, self.delay_spread_ms)
+    }
+
+    /// Whether this is the message that stays unacked, so that the rest of the hot key waits.
+    #[inline]
+    pub fn is_held(&self, id: MessageId) -> bool {
+        self.hot > 0 && id.sequence == 0
+    }
+}
+
+/// A number below `range`, or zero, that follows from the id but looks random.
+#[inline]
+fn scatter(id: MessageId, range: u64) -> u64 {
+    match range {
+        0 => 0,
+        _ => fastrand::Rng::with_seed(id.to_word()).u64(..range),
     }
 }
 

@@ -13,6 +13,7 @@ mod measure;
 mod mixed;
 mod operations;
 mod settings;
+mod storm;
 mod topology;
 mod workloads;
 

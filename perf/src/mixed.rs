@@ -16,7 +16,7 @@ use crate::topology::Topology;
 use crate::workloads::{find, parse_options};
 
 /// A workload and the options that it runs with in the background.
-type Companion = (&'static str, &'static str);
+pub type Companion = (&'static str, &'static str);
 
 const FAST_QUEUE: &[Companion] = &[("latency", "")];
 const STEADY_BACKGROUND: &[Companion] = &[
@@ -107,7 +107,7 @@ fn discard(job: &Job, delete: bool) -> Result<Report> {
 }
 
 /// Runs `main` from when all the companions are under way, and stops them when it ends.
-fn alongside(
+pub fn alongside(
     job: &Job,
     companions: &[Companion],
     main: impl FnOnce() -> Result<Report>,

@@ -129,6 +129,21 @@ settings! {
         /// The delay of each message on a delayed exchange
         #[arg(value_name = "TIME", value_parser = parse_duration)]
         delay: Duration = Duration::from_millis(100),
+        /// Add a random part of this to each delay, and end --watch after the last publish
+        #[arg(value_name = "TIME", value_parser = parse_duration)]
+        delay_spread: Duration = Duration::ZERO,
+        /// How long to watch messages come due, or a storm that has been braked
+        #[arg(value_name = "TIME", value_parser = parse_duration)]
+        watch: Duration = Duration::from_secs(10),
+        /// Order by key, giving each message one of this many keys at random
+        #[arg(value_name = "N")]
+        keys: usize = 0,
+        /// With --keys, start with this many messages of one more key, and never ack the first
+        #[arg(value_name = "N")]
+        hot: u64 = 0,
+        /// Give each message an id; at the end send this many again, which the broker must drop
+        #[arg(value_name = "N")]
+        repeats: u64 = 0,
         /// Only publish and leave the queues, or only consume what such a run left
         #[arg(value_name = "STEP")]
         step: Step = Step::Both,
@@ -198,6 +213,7 @@ impl Settings {
             !self.pin || self.step == Step::Drain,
             "--pin needs --step drain"
         );
+        self.validate_scattering()?;
         if self.step != Step::Both {
             ensure!(
                 self.count > 0 && self.duration.is_zero(),
@@ -211,6 +227,36 @@ impl Settings {
         ensure!(
             self.step != Step::Fill || self.confirms > 0 || self.transaction > 0,
             "--step fill needs --confirms or --transaction, to know when the broker has it all"
+        );
+        Ok(())
+    }
+
+    /// Whether messages may overtake those sent before them.
+    pub fn scatters(&self) -> bool {
+        self.keys > 0 || !self.delay_spread.is_zero()
+    }
+
+    fn validate_scattering(&self) -> Result<()> {
+        ensure!(
+            !self.scatters() || (self.producers, self.queues, self.step) == (1, 1, Step::Both),
+            "--keys and --delay-spread need one producer and one queue, and allow no --step"
+        );
+        ensure!(
+            self.keys <= MAX_ROUTES && (self.keys == 0 || (self.ack && !self.get)),
+            "--keys must be at most {MAX_ROUTES}, needs --ack and allows no --get"
+        );
+        ensure!(
+            self.hot == 0 || (self.keys > 0 && self.count > self.hot && self.ahead == 0),
+            "--hot needs --keys and a larger --count, and allows no --ahead"
+        );
+        ensure!(
+            self.delay_spread.is_zero()
+                || (self.exchange == Exchange::Delayed && self.keys == 0 && self.ahead == 0),
+            "--delay-spread needs --exchange delayed, and allows no --keys or --ahead"
+        );
+        ensure!(
+            self.repeats == 0 || (self.step == Step::Both && self.hot == 0),
+            "--repeats allows no --step or --hot"
         );
         Ok(())
     }

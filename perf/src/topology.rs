@@ -10,6 +10,8 @@ use crate::settings::{Exchange, Settings, Step};
 
 /// The header on which a headers exchange routes.
 pub const ROUTE_HEADER: &str = "route";
+/// The header by which a queue keeps order.
+pub const KEY_HEADER: &str = "key";
 
 /// Declares things on the broker, and deletes them when dropped unless told to keep them.
 ///
@@ -274,6 +276,9 @@ pub fn queue_arguments(settings: &Settings) -> TableBuf {
     let mut arguments = TableBuf::new();
     if settings.priorities > 0 {
         arguments.insert("x-max-priority", Value::I32(settings.priorities.into()));
+    }
+    if settings.keys > 0 {
+        arguments.insert("x-group-header", KEY_HEADER.into());
     }
     for (key, text) in &settings.queue_args {
         let typed = text

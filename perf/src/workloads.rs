@@ -19,6 +19,8 @@ pub enum Driver {
     Beside(Disturbance),
     /// A flow with several others in the background.
     Steady,
+    /// Two queues that dead-letter into each other, with consumers that reject everything.
+    Storm,
 }
 
 pub struct Workload {
@@ -76,6 +78,9 @@ const GROUPS: &[(&str, &[Workload])] = &[
         flow("dead-letter", "--ack --dead-letter --ahead 100000"),
         flow("headers", "--ack --exchange headers --bindings 10"),
         flow("delayed", "--ack --exchange delayed --delay 100ms"),
+        flow("quorum", "--ack --queue-arg x-queue-type=quorum"),
+        flow("delivery-limit", "--ack --queue-arg x-delivery-limit=20"),
+        flow("delayed-retry", "--ack --queue-arg x-delayed-retry-min=1000"),
         flow("get", "--ack --get --ahead 2000"),
         flow("transactions", "--ack --persistent --transaction 100"),
         flow("1mib", "--size 1048576 --ack --ahead 64"),
@@ -89,6 +94,14 @@ const GROUPS: &[(&str, &[Workload])] = &[
         beside("beside-drain", Disturbance::Drain),
         beside("beside-purge", Disturbance::Purge),
         beside("beside-delete", Disturbance::Delete),
+    ]),
+    ("Time and failure", &[
+        flow("delayed-set", "--count 20000000 --exchange delayed --delay 1s --delay-spread 2000s --persistent --confirms 1000 --ack --latency"),
+        flow("deduplicated", "--count 10000000 --size 1024 --persistent --ack --confirms 1000 --repeats 100000 --queue-arg x-deduplication-window=3600000"),
+        flow("keyed", "--ack --keys 100000 --consumers 10"),
+        flow("hot-key", "--count 3000000 --hot 1000000 --keys 100000 --consumers 10 --ack --persistent --confirms 10000"),
+        workload("storm", Driver::Storm, "--count 1000000 --persistent --confirms 10000"),
+        workload("storm-limit", Driver::Storm, "--count 1000000 --persistent --confirms 10000 --queue-arg x-dead-letter-limit=3"),
     ]),
     ("Operations in turn", &[
         repeat("connections", Operation::Connect, ""),
@@ -185,6 +198,9 @@ mod tests {
             "--transaction 100 --ahead 100",
             "--step drain",
             "--step fill --count 1",
+            "--keys 10",
+            "--keys 10 --ack --hot 5",
+            "--delay-spread 1s",
         ] {
             assert!(
                 overridden("small", options).validate().is_err(),

@@ -1,6 +1,7 @@
 //! Proof that what was published arrived: all of it, once, in order, intact, at the right queue.
 
 mod body;
+mod keys;
 mod seen;
 #[cfg(test)]
 mod tests;
@@ -8,6 +9,7 @@ mod tests;
 use anyhow::{Result, bail, ensure};
 
 pub use self::body::{BodyFormat, BodyReader, MIN_BODY_SIZE, MessageId};
+use self::keys::KeyOrder;
 pub use self::seen::Seen;
 use crate::layout::Layout;
 
@@ -23,6 +25,7 @@ pub struct Checker {
     /// The lowest sequence that may come next, by consumer, producer and priority. A broker
     /// promises no order beyond that.
     next_in_order: Vec<u64>,
+    keys: Option<KeyOrder>,
 }
 
 impl Checker {
@@ -34,6 +37,7 @@ impl Checker {
             arrived: vec![Seen::default(); layout.copies() * layout.producers],
             delivered: 0,
             next_in_order: vec![0; layout.consumers * layout.producers * layout.priorities],
+            keys: (layout.keys > 0).then(|| KeyOrder::new(layout)),
         }
     }
 
@@ -63,6 +67,10 @@ impl Checker {
         );
         let is_new = self.arrived[copy * layout.producers + id.producer].insert(id.sequence);
         ensure!(is_new, "{id} arrived twice");
+        self.delivered += 1;
+        if layout.scatters {
+            return self.keys.as_mut().map_or(Ok(()), |keys| keys.note(id));
+        }
 
         let lane = (consumer * layout.producers + id.producer) * layout.priorities;
         let next = &mut self.next_in_order[lane + layout.priority_of(id)];
@@ -72,8 +80,18 @@ impl Checker {
             *next - 1
         );
         *next = id.sequence + 1;
-        self.delivered += 1;
         Ok(())
+    }
+
+    /// Call it before the acks of the deliveries so far are sent.
+    pub fn note_acks(&mut self) {
+        if let Some(keys) = &mut self.keys {
+            keys.note_acks();
+        }
+    }
+
+    pub fn has_arrived(&self, id: MessageId) -> bool {
+        self.arrived[id.producer].contains(id.sequence)
     }
 
     pub fn published(&self) -> u64 {

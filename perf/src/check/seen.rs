@@ -27,6 +27,11 @@ impl Seen {
         true
     }
 
+    pub fn contains(&self, number: u64) -> bool {
+        let offset = number.checked_sub(self.first_missing);
+        offset.is_none_or(|offset| self.ahead.get(offset as usize) == Some(&true))
+    }
+
     pub fn len(&self) -> u64 {
         self.len
     }

@@ -182,7 +182,8 @@ impl Connection {
         Ok(())
     }
 
-    fn next_payload(&mut self, kind: FrameKind) -> Result<&[u8]> {
+    /// Sends what is queued, and waits until the inbox holds a frame.
+    pub fn await_frame(&mut self) -> Result<()> {
         self.flush()?;
         while !self.inbox.has_frame()? {
             match self.inbox.fill(&mut self.socket) {
@@ -190,6 +191,11 @@ impl Connection {
                 _ => {}
             }
         }
+        Ok(())
+    }
+
+    fn next_payload(&mut self, kind: FrameKind) -> Result<&[u8]> {
+        self.await_frame()?;
         let frame = self.inbox.take_frame()?.context("a frame went missing")?;
         ensure!(
             frame.kind == kind,

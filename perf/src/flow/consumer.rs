@@ -6,7 +6,7 @@ use leveret_codec::*;
 use super::Shared;
 use super::envelope::label;
 use super::link::Link;
-use crate::check::BodyReader;
+use crate::check::{BodyReader, MessageId};
 use crate::client::{CHANNEL, Connection, unexpected};
 use crate::settings::{Settings, Step};
 
@@ -97,13 +97,15 @@ impl Consumer {
 
     /// Returns whether it could go on without waiting.
     pub fn turn(&mut self, shared: &mut Shared) -> Result<bool> {
+        // The flow sends them once all have read, which shows up a key that two consumers hold.
+        let holds_acks = shared.layout.keys > 0;
         for _ in 0..READS_PER_TURN {
             if !self.link.readable {
                 break;
             }
             self.link.read()?;
             self.take_frames(shared)?;
-            if self.getter.is_none() {
+            if self.getter.is_none() && !holds_acks {
                 self.link.flush()?;
             }
         }
@@ -117,7 +119,9 @@ impl Consumer {
             });
             getter.waiting = true;
         }
-        self.link.flush()?;
+        if !holds_acks {
+            self.link.flush()?;
+        }
         Ok(self.link.readable)
     }
 
@@ -132,10 +136,10 @@ impl Consumer {
                 }
                 (Part::Header, FrameKind::Header) => delivery.take_header(frame.payload, shared)?,
                 (Part::Body, FrameKind::Body) => {
-                    if !delivery.take_body(frame.payload, now_nanos, shared)? {
+                    let Some(id) = delivery.take_body(frame.payload, now_nanos, shared)? else {
                         continue;
-                    }
-                    if shared.settings.ack {
+                    };
+                    if shared.settings.ack && !shared.layout.is_held(id) {
                         BasicAck {
                             delivery_tag: delivery.tag,
                             multiple: false,
@@ -189,11 +193,16 @@ impl Delivery {
         Ok(())
     }
 
-    /// Returns whether this part completed the message.
+    /// Returns the id of the message, if this part completed it.
     #[inline]
-    fn take_body(&mut self, part: &[u8], now_nanos: u64, shared: &mut Shared) -> Result<bool> {
+    fn take_body(
+        &mut self,
+        part: &[u8],
+        now_nanos: u64,
+        shared: &mut Shared,
+    ) -> Result<Option<MessageId>> {
         let Some(arrival) = self.body.feed(&shared.format, part)? else {
-            return Ok(false);
+            return Ok(None);
         };
         let id = arrival.id;
         ensure!(
@@ -203,9 +212,15 @@ impl Delivery {
         shared.checker.note_delivered(self.consumer, id)?;
         if let Some(sent_nanos) = arrival.sent_nanos {
             ensure!(sent_nanos <= now_nanos, "the send time of {id} is corrupt");
-            shared.meter.record_latency(now_nanos - sent_nanos);
+            let due_nanos = sent_nanos + shared.layout.delay_ms_of(id) * 1_000_000;
+            ensure!(
+                due_nanos <= now_nanos,
+                "{id} came {} µs early",
+                (due_nanos - now_nanos).div_ceil(1000)
+            );
+            shared.meter.record_latency(now_nanos - due_nanos);
         }
         self.awaits = Part::Method;
-        Ok(true)
+        Ok(Some(id))
     }
 }

@@ -6,7 +6,7 @@ use crate::check::MessageId;
 use crate::client::{CHANNEL, encode_header};
 use crate::layout::Layout;
 use crate::settings::{Exchange, Settings};
-use crate::topology::{ROUTE_HEADER, Topology};
+use crate::topology::{KEY_HEADER, ROUTE_HEADER, Topology};
 
 const PERSISTENT: u8 = 2;
 const FIRST_TIMESTAMP: u64 = 1_700_000_000;
@@ -40,7 +40,11 @@ impl<'a> Envelope<'a> {
 
     /// Whether one producer's messages differ outside their bodies.
     pub fn varies(&self) -> bool {
-        self.settings.vary || self.layout.priorities > 1 || self.layout.producers_change_route()
+        self.settings.vary
+            || self.settings.repeats > 0
+            || self.layout.scatters
+            || self.layout.priorities > 1
+            || self.layout.producers_change_route()
     }
 
     pub fn encode(&mut self, id: MessageId, out: &mut Vec<u8>) {
@@ -59,20 +63,26 @@ impl<'a> Envelope<'a> {
             }
             Exchange::Headers => self.headers.insert(ROUTE_HEADER, Value::String(route_key)),
             Exchange::Delayed => {
-                self.headers
-                    .insert("x-delay", Value::I64(settings.delay.as_millis() as i64));
+                let delay = self.layout.delay_ms_of(id) as i64;
+                self.headers.insert("x-delay", Value::I64(delay));
             }
             Exchange::Default | Exchange::Direct | Exchange::Fanout => {}
         }
 
         let mut properties = base_properties(settings);
         properties.priority = (settings.priorities > 0).then(|| self.layout.priority_of(id) as u8);
+        if settings.keys > 0 {
+            let key = hexadecimal(self.layout.key_of(id) as u64);
+            self.headers.insert(KEY_HEADER, Value::String(&key[8..]));
+        }
+        if settings.vary || settings.repeats > 0 {
+            properties.message_id = Some(&label);
+        }
         if settings.vary {
             self.headers.insert("trace-id", Value::String(&label));
             self.headers
                 .insert("attempt", Value::I64(id.sequence as i64));
             properties.content_type = Some(b"application/octet-stream");
-            properties.message_id = Some(&label);
             properties.correlation_id = Some(&label[4..]);
             properties.timestamp = Some(FIRST_TIMESTAMP + id.sequence);
         }
@@ -100,6 +110,9 @@ pub fn base_properties(settings: &Settings) -> Properties<'static> {
 
 /// The id as hexadecimal text, which is the `message_id` of a varied message.
 pub fn label(id: MessageId) -> [u8; 16] {
-    let word = id.to_word();
+    hexadecimal(id.to_word())
+}
+
+fn hexadecimal(word: u64) -> [u8; 16] {
     std::array::from_fn(|digit| b"0123456789abcdef"[(word >> (60 - 4 * digit)) as usize & 15])
 }

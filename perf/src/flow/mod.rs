@@ -5,6 +5,8 @@ mod consumer;
 mod envelope;
 mod link;
 mod producer;
+mod repeats;
+mod waiting;
 
 use std::time::Duration;
 
@@ -59,14 +61,26 @@ pub fn run(job: &Job) -> Result<Report> {
     if settings.pin {
         flow.take_head(&mut control, &topology.queue(0))?;
     }
-    flow.pump()?;
+    flow.shared.meter.start()?;
+    if !settings.delay_spread.is_zero() {
+        return flow.watch_delays();
+    }
+    if settings.hot > 0 {
+        return flow.pass_hot_key(&topology, &mut control);
+    }
+    flow.pump_until(Flow::is_done)?;
     let copies = flow.shared.layout.copies() as u64;
+    let published: Vec<_> = flow.producers.iter().map(Producer::accepted).collect();
     let report = flow.finish()?;
     if settings.pin {
         control.send(BasicAck {
             delivery_tag: 1,
             multiple: false,
         });
+    }
+
+    if settings.repeats > 0 {
+        repeats::publish(job, &topology, &published)?;
     }
 
     let expected = if settings.step == Step::Fill {
@@ -165,11 +179,9 @@ impl<'a> Flow<'a> {
         self.shared.checker.note_delivered(0, id)
     }
 
-    /// Runs until everything published has been accepted and delivered.
-    fn pump(&mut self) -> Result<()> {
-        self.shared.meter.start()?;
+    fn pump_until(&mut self, mut is_done: impl FnMut(&Self) -> bool) -> Result<()> {
         let patience = self.job.context.endpoint.timeout;
-        let (mut progress, mut progressed_at) = (0, Duration::ZERO);
+        let (mut progress, mut progressed_at) = (0, self.shared.meter.elapsed());
         loop {
             self.job.check_interrupt()?;
             let now = self.shared.meter.elapsed();
@@ -178,7 +190,7 @@ impl<'a> Flow<'a> {
             }
             let busy = self.take_turns()?;
             self.shared.meter.advance(self.count(), now);
-            if self.is_done() {
+            if is_done(self) {
                 return Ok(());
             }
 
@@ -199,6 +211,12 @@ impl<'a> Flow<'a> {
         let mut busy = false;
         for consumer in &mut self.consumers {
             busy |= consumer.turn(&mut self.shared)?;
+        }
+        if self.shared.layout.keys > 0 {
+            self.shared.checker.note_acks();
+            for consumer in &mut self.consumers {
+                consumer.link.flush()?;
+            }
         }
         let (allowance, published) = (self.allowance(), self.shared.checker.published());
         for producer in &mut self.producers {
@@ -241,6 +259,7 @@ impl<'a> Flow<'a> {
         }
     }
 
+    /// Whether everything published has been accepted and delivered.
     fn is_done(&self) -> bool {
         self.producers.iter().all(Producer::is_done)
             && self.consumers.iter().all(Consumer::is_idle)

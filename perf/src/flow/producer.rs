@@ -227,7 +227,7 @@ impl Producer {
     }
 }
 
-fn note_confirm(confirmed: &mut Seen, ack: BasicAck, published: u64) -> Result<()> {
+pub fn note_confirm(confirmed: &mut Seen, ack: BasicAck, published: u64) -> Result<()> {
     let tag = ack.delivery_tag;
     ensure!(
         (1..=published).contains(&tag),

@@ -28,6 +28,8 @@ pub struct Meter<'a> {
     job: &'a Job<'a>,
     unit: &'static str,
     started: Instant,
+    /// When the current phase began. Most runs have only one.
+    phase_start: Duration,
     own_cpu_at_start: Duration,
     broker_cpu_at_start: Duration,
     broker_memory_at_start: u64,
@@ -49,6 +51,7 @@ impl<'a> Meter<'a> {
             job,
             unit,
             started: Instant::now(),
+            phase_start: Duration::ZERO,
             own_cpu_at_start: Duration::ZERO,
             broker_cpu_at_start: Duration::ZERO,
             broker_memory_at_start: 0,
@@ -63,13 +66,18 @@ impl<'a> Meter<'a> {
 
     /// Sets the clock going, once the set-up is done.
     pub fn start(&mut self) -> Result<()> {
+        self.start_costs()?;
+        self.job.control.started.fetch_add(1, Relaxed);
+        self.started = Instant::now();
+        Ok(())
+    }
+
+    fn start_costs(&mut self) -> Result<()> {
         if let Some(broker) = self.job.context.broker {
             self.broker_cpu_at_start = broker.cpu_time()?;
             self.broker_memory_at_start = broker.rss_anon()?;
         }
-        self.job.control.started.fetch_add(1, Relaxed);
         self.own_cpu_at_start = own_cpu_time();
-        self.started = Instant::now();
         Ok(())
     }
 
@@ -108,7 +116,22 @@ impl<'a> Meter<'a> {
 
     /// Stops the clock, and then stays idle for `--hold`.
     pub fn finish(mut self, count: u64) -> Result<Report> {
-        let seconds = self.elapsed().as_secs_f64();
+        self.report(count, self.job.settings.hold)
+    }
+
+    /// Reports on the run so far, and measures what follows apart from it. The clock runs on.
+    pub fn end_phase(&mut self, count: u64) -> Result<Report> {
+        let report = self.report(count, Duration::ZERO)?;
+        self.earlier.reset();
+        self.current.reset();
+        self.gauges.peak_rss_anon.store(0, Relaxed);
+        self.start_costs()?;
+        self.phase_start = self.elapsed();
+        Ok(report)
+    }
+
+    fn report(&mut self, count: u64, hold: Duration) -> Result<Report> {
+        let seconds = (self.elapsed() - self.phase_start).as_secs_f64();
         let micros_each = |time: Duration| time.as_secs_f64() * 1e6 / count.max(1) as f64;
         let generator_cpu_us = micros_each(own_cpu_time() - self.own_cpu_at_start);
         let broker = self.job.context.broker;
@@ -116,7 +139,7 @@ impl<'a> Meter<'a> {
             .map(Process::cpu_time)
             .transpose()?
             .unwrap_or_default();
-        let idle_cpu_percent = self.hold()?;
+        let idle_cpu_percent = self.hold(hold / 2)?;
         let usage = |memory_after: u64| BrokerUsage {
             cpu_us: micros_each(broker_cpu.saturating_sub(self.broker_cpu_at_start)),
             memory_before: self.broker_memory_at_start,
@@ -135,14 +158,14 @@ impl<'a> Meter<'a> {
             latency_us: Latency::of(&self.earlier),
             generator_cpu_us,
             broker,
-            intervals: self.intervals,
+            intervals: std::mem::take(&mut self.intervals),
+            afterwards: None,
             beside: Vec::new(),
         })
     }
 
     /// Returns the broker's share of a core over the second half, when it has had time to settle.
-    fn hold(&self) -> Result<Option<f64>> {
-        let half = self.job.settings.hold / 2;
+    fn hold(&self, half: Duration) -> Result<Option<f64>> {
         let cpu_after_half = || -> Result<Option<Duration>> {
             let started = Instant::now();
             while let Some(left) = half.checked_sub(started.elapsed()) {

@@ -19,6 +19,8 @@ pub struct Report {
     pub generator_cpu_us: f64,
     pub broker: Option<BrokerUsage>,
     pub intervals: Vec<Interval>,
+    /// The second phase of a workload that has two.
+    pub afterwards: Option<Box<Report>>,
     /// The workloads that ran in the background.
     pub beside: Vec<Report>,
 }
@@ -49,6 +51,13 @@ pub struct Interval {
     pub rate: f64,
     pub latency_us: Option<Latency>,
     pub broker_memory: Option<u64>,
+}
+
+impl Report {
+    pub fn then(mut self, afterwards: Self) -> Self {
+        self.afterwards = Some(Box::new(afterwards));
+        self
+    }
 }
 
 impl Latency {
@@ -128,6 +137,9 @@ impl fmt::Display for Report {
         self.intervals
             .iter()
             .try_for_each(|interval| writeln!(f, "  {interval}"))?;
+        if let Some(report) = &self.afterwards {
+            write!(f, "afterwards, {report}")?;
+        }
         self.beside
             .iter()
             .try_for_each(|report| write!(f, "beside it, {report}"))
