@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from bench import measures
+from bench import measures, timing
 from bench.management import MANAGEMENT
 from bench.model import Row, Trial, Unit
 
@@ -29,6 +29,11 @@ def timed(
 def feature(name: str, about: str) -> Trial:
     """Something merely switched on, which may not halve the rate."""
     return timed(name, about, half_of="plain")
+
+
+def own_feature(name: str, about: str) -> Trial:
+    """A feature that RabbitMQ's classic queues lack."""
+    return replace(timed(name, about, target=None, half_of="plain"), leveret_only=True)
 
 
 def discard(action: str) -> Trial:
@@ -142,6 +147,9 @@ WIDTH = [
     timed("priorities-x10", "100 in turn", arguments="priorities --priorities 100"),
     feature("dead-letter-on", "a dead-letter exchange, unused"),
     timed("dead-letter", "every message dead-lettered"),
+    feature("quorum", "a quorum queue, which stores every message"),
+    own_feature("delivery-limit", "a delivery limit, unused"),
+    own_feature("delayed-retry", "delayed retry, unused"),
     feature("headers", "10 bindings"),
     timed("headers-x10", "100 bindings", arguments="headers --bindings 100"),
     # RabbitMQ has no delayed exchange without a plugin.
@@ -224,5 +232,6 @@ SECTIONS = {
     "width": WIDTH,
     "scale": SCALE,
     "steady": STEADY,
+    "time": timing.TRIALS,
     "management": MANAGEMENT,
 }

@@ -37,17 +37,19 @@ def table(rows: Sequence[Row], leveret: Results, rabbitmq: Results) -> str:
 def cells(row: Row, leveret: Results, rabbitmq: Results) -> list[str]:
     ours, theirs = median(row.key, leveret), median(row.key, rabbitmq)
     ratio = times_better(row.unit, ours, theirs)
+    baseline = median(row.half_of, leveret) if row.half_of else None
+    shown = figure(row.unit, ours)
+    if ours and baseline and row.target is None:
+        shown += f", {math.floor(100 * ours.value / baseline.value)}%"
     return [
         row.label,
-        "failed" if row.key in leveret.failed else figure(row.unit, ours),
+        "failed" if row.key in leveret.failed else shown,
         "failed" if row.key in rabbitmq.failed else figure(row.unit, theirs),
         # Cut, not rounded, so that a near miss never reads as a hit.
         "" if ratio is None else f"{math.floor(ratio * 100) / 100:,.2f}×",
         "" if row.floor is None else f"{row.floor:g}×",
         target(row),
-        verdict(
-            row, ours, ratio, median(row.half_of, leveret) if row.half_of else None
-        ),
+        verdict(row, ours, ratio, baseline),
         significant(ours.cpu_us if ours else None),
         significant(theirs.cpu_us if theirs else None),
         significant(ours.generator_cpu_us if ours else None),
@@ -73,9 +75,10 @@ def times_better(
 def target(row: Row) -> str:
     if row.at_most is not None:
         return figure(row.unit, Sample(row.at_most))
-    if row.target is None:
-        return ""
-    return f"{row.target:g}×" + (f", half of `{row.half_of}`" if row.half_of else "")
+    goals = [] if row.target is None else [f"{row.target:g}×"]
+    if row.half_of is not None:
+        goals.append(f"half of `{row.half_of}`")
+    return ", ".join(goals)
 
 
 def verdict(
@@ -90,6 +93,8 @@ def verdict(
             return ""
         if ours.value < baseline.value / 2:
             return "**halved**"
+        if row.target is None:
+            return "met"
     if ratio is None or row.target is None:
         return ""
     if ratio >= row.target:

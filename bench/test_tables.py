@@ -40,6 +40,14 @@ class Tables(unittest.TestCase):
         row = Row("row", "", Unit.RATE, target=1, half_of="plain")
         self.assertEqual(judged(row, ours, results(1))[2], "**halved**")
 
+    def test_a_rate_with_no_rival_is_judged_by_its_share_alone(self) -> None:
+        row = Row("row", "", Unit.RATE, half_of="plain")
+        for value, share, result in [(100, "50%", "met"), (99, "49%", "**halved**")]:
+            ours = results(value)
+            ours.samples["plain"] = [Sample(200)]
+            line = judged(row, ours, Results())
+            self.assertEqual(line, (f"{value}/s, {share}", "", result))
+
     def test_one_failed_round_fails_the_row(self) -> None:
         ours = results(50, 50)
         ours.failed.add("row")
