@@ -26,6 +26,7 @@ pub enum DeathReason {
     Rejected,
     Expired,
     MaxLen,
+    DeliveryLimit,
 }
 
 impl DeathReason {
@@ -34,6 +35,7 @@ impl DeathReason {
             Self::Rejected => "rejected",
             Self::Expired => "expired",
             Self::MaxLen => "maxlen",
+            Self::DeliveryLimit => "delivery_limit",
         }
     }
 }
@@ -148,6 +150,13 @@ pub fn is_cycle(properties: &Properties, target_queue: &str) -> bool {
     entries(history(properties, true))
         .take_while(|entry| !has(entry, REASON, DeathReason::Rejected.name()))
         .any(|entry| has(&entry, QUEUE, target_queue))
+}
+
+/// How often a message has been dead-lettered from a queue, for any reason.
+pub fn deaths_in(properties: &Properties, trusted: bool, queue: &str) -> u64 {
+    let own = entries(history(properties, trusted)).filter(|entry| has(entry, QUEUE, queue));
+    own.filter_map(|entry| entry.get(COUNT)?.as_integer())
+        .sum::<i64>() as u64
 }
 
 /// The keys in the `CC` header that still route a message which is about to die. The arguments

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use leveret_codec::Table;
 
 use super::reader::{Reader, integer};
+use super::rules::lease;
 use crate::error::AmqpError;
 
 const STREAM_ARGUMENTS: [&str; 3] = [
@@ -17,6 +18,8 @@ const STREAM_ARGUMENTS: [&str; 3] = [
 pub struct ConsumerSettings {
     /// Consumers with a higher priority are filled first.
     pub priority: i64,
+    /// Overrides the queue's.
+    pub timeout_ms: Option<u64>,
 }
 
 impl ConsumerSettings {
@@ -25,6 +28,12 @@ impl ConsumerSettings {
         let reader = Reader { arguments, what };
         let priority = reader.read("x-priority", integer)?.unwrap_or(0);
         reader.refuse(&STREAM_ARGUMENTS)?;
-        Ok(Self { priority })
+        let timeout_ms = arguments
+            .get("x-consumer-timeout")
+            .and_then(|value| lease(value).ok());
+        Ok(Self {
+            priority,
+            timeout_ms,
+        })
     }
 }

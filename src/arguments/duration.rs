@@ -5,7 +5,7 @@ use leveret_codec::Value;
 use super::reader::{Checked, non_negative};
 use crate::error::AmqpError;
 
-const TEN_YEARS_MS: u64 = 315_360_000_000;
+pub const TEN_YEARS_MS: u64 = 315_360_000_000;
 
 /// Reads a message's `expiration` property.
 #[inline]
@@ -18,16 +18,22 @@ pub fn parse_expiration(text: &[u8]) -> Result<u64, AmqpError> {
         })
 }
 
-/// Reads an `x-delay` header. `None` means no delay.
+/// Reads an `x-delay` or an `x-cache-ttl`. `None` means that there is none.
 pub fn parse_delay(value: Value) -> Option<u64> {
-    let delay_ms = match value {
+    let delay_ms = number(value)?;
+    // Rounding up keeps a message from being early.
+    (delay_ms > 0.0 && delay_ms <= TEN_YEARS_MS as f64).then(|| delay_ms.ceil() as u64)
+}
+
+/// Any integer, float or numeric string.
+pub fn number(value: Value) -> Option<f64> {
+    Some(match value {
         Value::F32(number) => number.into(),
         Value::F64(number) => number,
         Value::String(_) => value.as_str()?.parse().ok()?,
+
         _ => value.as_integer()? as f64,
-    };
-    // Rounding up keeps a message from being early.
-    (delay_ms > 0.0 && delay_ms <= TEN_YEARS_MS as f64).then(|| delay_ms.ceil() as u64)
+    })
 }
 
 pub fn lifetime(value: Value) -> Checked<u64> {

@@ -4,12 +4,14 @@ use std::fmt::Display;
 
 use leveret_codec::{Table, Value};
 
+use super::duration::{number, parse_delay};
 use super::equivalence::check_argument;
 use super::{ALTERNATE_EXCHANGE, Sources};
 use crate::error::AmqpError;
 use crate::routing::{ExchangeKind, HashOn};
 
 const DELAYED: &str = "x-delayed-message";
+const DEDUPLICATING: &str = "x-message-deduplication";
 
 /// What an exchange's type and arguments ask of it.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +19,14 @@ pub struct ExchangeSettings {
     /// For a delayed exchange, its `x-delayed-type`.
     pub kind: ExchangeKind,
     pub delayed: bool,
+    pub key_cache: Option<KeyCache>,
+}
+
+/// What a deduplicating exchange remembers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct KeyCache {
+    pub size: u64,
+    pub ttl_ms: Option<u64>,
 }
 
 impl ExchangeSettings {
@@ -35,7 +45,17 @@ impl ExchangeSettings {
             })?
         };
         string_argument(arguments, ALTERNATE_EXCHANGE, what)?;
-        Ok(Self { kind, delayed })
+        let routes_as = arguments.get("x-delayed-type").filter(|_| delayed);
+        let deduplicates = routes_as
+            .and_then(|value| value.as_str())
+            .unwrap_or(type_name)
+            == DEDUPLICATING;
+        let key_cache = deduplicates.then(|| key_cache(arguments)).transpose()?;
+        Ok(Self {
+            kind,
+            delayed,
+            key_cache,
+        })
     }
 }
 
@@ -66,7 +86,7 @@ fn kind_named(
 ) -> Result<Option<ExchangeKind>, AmqpError> {
     Ok(match type_name {
         "direct" => Some(ExchangeKind::Direct),
-        "fanout" => Some(ExchangeKind::Fanout),
+        "fanout" | DEDUPLICATING => Some(ExchangeKind::Fanout),
         "topic" => Some(ExchangeKind::Topic),
         "headers" => Some(ExchangeKind::Headers),
         "x-consistent-hash" => Some(ExchangeKind::ConsistentHash(hash_on(arguments, what)?)),
@@ -85,6 +105,29 @@ fn delayed_kind(arguments: Table, what: &dyn Display) -> Result<ExchangeKind, Am
             }
             _ => "Invalid argument, 'x-delayed-type' must be an existing exchange type",
         })
+    })
+}
+
+fn key_cache(arguments: Table) -> Result<KeyCache, AmqpError> {
+    let size = arguments
+        .get("x-cache-size")
+        .and_then(number)
+        .filter(|size| *size >= 1.0);
+    let size = size.ok_or_else(|| {
+        AmqpError::precondition_failed(
+            "Missing or invalid argument, 'x-cache-size' must be an integer greater than 0",
+        )
+    })?;
+    let ttl_ms = arguments.get("x-cache-ttl").map(|value| {
+        parse_delay(value).ok_or_else(|| {
+            AmqpError::precondition_failed(
+                "Invalid argument, 'x-cache-ttl' must be an integer greater than 0",
+            )
+        })
+    });
+    Ok(KeyCache {
+        size: size as u64,
+        ttl_ms: ttl_ms.transpose()?,
     })
 }
 

@@ -77,6 +77,11 @@ impl Key {
         self
     }
 
+    const fn prefixed_in_policy(mut self) -> Self {
+        self.policy = Some(self.argument);
+        self
+    }
+
     /// The lowest value wins, and an operator policy may set it.
     const fn limit(mut self) -> Self {
         self.merge = Merge::Lower;
@@ -138,13 +143,24 @@ pub static KEYS: &[Key] = {
         key(QUEUE_TYPE, Strict, TYPE).argument_only(),
         key("x-queue-master-locator", Strict, ANYTHING).skips(&[Quorum, Stream]).inert(),
         key("x-queue-leader-locator", Strict, LOCATOR).inert(),
-        key("x-consumer-timeout", Lenient, LEASE).inert(),
+        key("x-consumer-timeout", Lenient, LEASE),
+        key("x-dead-letter-strategy", Strict, STRATEGY).skips(&[Classic, Stream]),
+        key("x-delivery-limit", Strict, INTEGER).limit().skips(&[Classic, Stream]),
+        key("x-max-in-memory-length", Strict, COUNT).limit().skips(&[Classic, Stream]).inert(),
+        key("x-max-in-memory-bytes", Strict, COUNT).limit().skips(&[Classic, Stream]).inert(),
+        key("x-quorum-initial-group-size", Strict, POSITIVE).inert(),
 
-        key("x-dead-letter-strategy", Refused, STRATEGY).skips(&[Classic, Stream]),
-        key("x-delivery-limit", Refused, INTEGER).limit().skips(&[Classic, Stream]),
-        key("x-max-in-memory-length", Refused, COUNT).limit().skips(&[Classic, Stream]),
-        key("x-max-in-memory-bytes", Refused, COUNT).limit().skips(&[Classic, Stream]),
-        key("x-quorum-initial-group-size", Refused, COUNT),
+        key("x-delayed-retry-min", Lenient, LEASE),
+        key("x-delayed-retry-max", Lenient, LEASE),
+        key("x-delayed-retry-multiplier", Lenient, MULTIPLIER),
+        key("x-delayed-retry-type", Lenient, RETRY_TYPE),
+        key("x-dead-letter-limit", Lenient, INTEGER).limit(),
+        key("x-storm-rate", Lenient, RATE).limit(),
+        key("x-parking", Lenient, FLAG).operator(),
+        key("x-deduplication-window", Lenient, LEASE),
+        key("x-message-deduplication", Lenient, FLAG).prefixed_in_policy(),
+        key("x-group-header", Lenient, HEADER_NAME),
+
         key("x-max-age", Refused, TEXT).skips(&[Classic, Quorum]),
         key("x-stream-max-segment-size-bytes", Refused, COUNT).skips(&[Classic, Quorum]),
         key("x-initial-cluster-size", Refused, COUNT).skips(&[Classic, Quorum]),

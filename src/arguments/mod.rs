@@ -10,6 +10,7 @@ mod exchange;
 mod keys;
 mod queue;
 mod reader;
+mod retry;
 mod rules;
 mod sources;
 #[cfg(test)]
@@ -23,9 +24,11 @@ pub use equivalence::check_equivalent;
 pub use exchange::{ExchangeSettings, alternate_exchange, check_exchange_arguments_equivalent};
 pub use keys::{ALTERNATE_EXCHANGE, DEAD_LETTER_EXCHANGE, KEYS, Key, QUEUE_TYPE};
 pub use queue::{
-    DeadLetterTarget, Overflow, QueueSettings, QueueType, check_queue_arguments,
+    DeadLetterTarget, Overflow, Priorities, QueueSettings, QueueType, check_queue_arguments,
     check_queue_arguments_equivalent, queue_argument_warnings,
 };
+#[cfg(test)]
+pub use retry::{Retry, RetryOn};
 pub use sources::{Origin, Sources};
 
 /// The known name that `name` is probably a misspelling of. `x-` may be missing, or too many.

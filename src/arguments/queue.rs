@@ -6,13 +6,18 @@ use leveret_codec::Table;
 use serde::{Deserialize, Serialize};
 
 use super::equivalence::{check_argument, check_equivalent};
+use super::exchange::KeyCache;
 use super::keys::{
     DEAD_LETTER_EXCHANGE, DEAD_LETTER_ROUTING_KEY, Declared, Key, QUEUE_TYPE, queue_arguments,
 };
 use super::reader::{Reader, boolean, non_negative, string};
-use super::rules::{overflow, priority, queue_type};
+use super::retry::Retry;
+use super::rules::{is_at_least_once, optional_limit, overflow, priority, queue_type};
 use super::{Sources, nearest};
 use crate::error::AmqpError;
+
+const QUORUM_DELIVERY_LIMIT: u64 = 20;
+const STORM_RATE: u64 = 1000;
 
 /// The type that a queue was declared with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +45,7 @@ impl QueueType {
     }
 
     pub fn is_provided(self) -> bool {
-        self == Self::Classic
+        self != Self::Stream
     }
 
     /// The type that the arguments ask for, if they do.
@@ -67,9 +72,50 @@ pub struct QueueSettings {
     pub max_length_bytes: Option<u64>,
     pub overflow: Overflow,
     pub dead_letter: Option<DeadLetterTarget>,
-    /// Zero for a queue without priorities.
-    pub max_priority: u8,
+    /// A dead letter that no target takes is tried again, not parked.
+    pub at_least_once: bool,
+    /// A message that has been dead-lettered from the queue this often is parked instead.
+    pub dead_letter_limit: Option<u64>,
+    /// How many looping messages are dead-lettered in a second.
+    pub storm_rate: Option<u64>,
+    pub drops_instead_of_parking: bool,
+    pub priorities: Priorities,
     pub single_active_consumer: bool,
+    pub consumer_timeout_ms: Option<u64>,
+    /// How many redeliveries are allowed.
+    pub delivery_limit: Option<u64>,
+    pub retry: Option<Retry>,
+    /// For this long, a repeat is confirmed and dropped.
+    pub window_ms: Option<u64>,
+    /// A repeat is refused until the first is settled.
+    pub refuses_unsettled_keys: bool,
+    /// Only for the store of a deduplicating exchange.
+    pub key_cache: Option<KeyCache>,
+    pub group_header: Option<Box<[u8]>>,
+    pub is_quorum: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Priorities {
+    UpTo(u8),
+    /// Those above 4 get two turns in three.
+    HighAndNormal,
+}
+
+impl Default for Priorities {
+    fn default() -> Self {
+        Self::UpTo(0)
+    }
+}
+
+impl Priorities {
+    #[inline]
+    pub fn level(self, priority: Option<u8>) -> u8 {
+        match self {
+            Self::UpTo(highest) => priority.unwrap_or(0).min(highest),
+            Self::HighAndNormal => u8::from(priority > Some(4)),
+        }
+    }
 }
 
 /// What a full queue does with another message.
@@ -90,7 +136,13 @@ pub struct DeadLetterTarget {
 
 impl QueueSettings {
     /// Unknown keys and bad values are ignored.
-    pub fn read(sources: &Sources) -> Self {
+    pub fn read(kind: QueueType, sources: &Sources) -> Self {
+        let is_quorum = kind == QueueType::Quorum;
+        let usual_priorities = if is_quorum {
+            Priorities::HighAndNormal
+        } else {
+            Priorities::default()
+        };
         let dead_letter = |exchange| DeadLetterTarget {
             exchange: String::from_utf8_lossy(exchange).into(),
             routing_key: sources.read(DEAD_LETTER_ROUTING_KEY, string).map(Box::from),
@@ -101,12 +153,40 @@ impl QueueSettings {
             dead_letter: sources.read(DEAD_LETTER_EXCHANGE, string).map(dead_letter),
             max_length: sources.read("x-max-length", non_negative),
             max_length_bytes: sources.read("x-max-length-bytes", non_negative),
-            max_priority: sources.read("x-max-priority", priority).unwrap_or(0),
+            priorities: sources
+                .read("x-max-priority", priority)
+                .map_or(usual_priorities, Priorities::UpTo),
+            at_least_once: sources.read("x-dead-letter-strategy", is_at_least_once) == Some(true),
+            dead_letter_limit: sources
+                .read("x-dead-letter-limit", optional_limit)
+                .flatten(),
+            storm_rate: sources
+                .read("x-storm-rate", optional_limit)
+                .unwrap_or(Some(STORM_RATE)),
+            drops_instead_of_parking: sources.read("x-parking", boolean) == Some(false),
+            consumer_timeout_ms: sources.read("x-consumer-timeout", non_negative),
+            delivery_limit: sources
+                .read("x-delivery-limit", optional_limit)
+                .unwrap_or(is_quorum.then_some(QUORUM_DELIVERY_LIMIT)),
+            retry: Retry::read(sources),
+            window_ms: sources.read("x-deduplication-window", non_negative),
+            refuses_unsettled_keys: sources.read("x-message-deduplication", boolean) == Some(true),
+            key_cache: None,
+            group_header: sources.read("x-group-header", string).map(Box::from),
+            is_quorum,
             overflow: sources.read("x-overflow", overflow).unwrap_or_default(),
             single_active_consumer: sources
                 .read("x-single-active-consumer", boolean)
                 .unwrap_or(false),
         }
+    }
+
+    pub fn counts_deliveries(&self) -> bool {
+        self.is_quorum || self.delivery_limit.is_some() || self.retry.is_some()
+    }
+
+    pub fn may_refuse(&self) -> bool {
+        self.overflow != Overflow::DropHead || self.refuses_unsettled_keys
     }
 }
 

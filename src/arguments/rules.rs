@@ -2,9 +2,10 @@
 
 use leveret_codec::Value;
 
-use super::duration::lifetime;
+use super::duration::{lifetime, number};
 use super::keys::Rule;
 use super::reader::{Checked, boolean, integer, non_negative, string, unsupported};
+use super::retry::RetryOn;
 use super::{Overflow, QueueType};
 
 macro_rules! rules {
@@ -28,7 +29,12 @@ rules! {
     QUEUE_MODE: queue_mode, "default or lazy";
     QUEUE_VERSION: queue_version, "1 or 2";
     LOCATOR: leader_locator, "client-local or balanced";
-    STRATEGY: strategy, "at-most-once or at-least-once";
+    STRATEGY: is_at_least_once, "at-most-once or at-least-once";
+    POSITIVE: positive, "an integer from 1";
+    RATE: rate, "an integer from 1, or -1 for no limit";
+    MULTIPLIER: multiplier, "a number from 1";
+    RETRY_TYPE: retry_type, "all, failed, returned or disabled";
+    HEADER_NAME: header_name, "a string of 1 to 255 bytes";
 }
 
 /// Nothing for `undefined`, which leaves it to the default.
@@ -40,7 +46,7 @@ pub fn queue_type(value: Value) -> Checked<Option<QueueType>> {
     }
 }
 
-fn lease(value: Value) -> Checked<u64> {
+pub fn lease(value: Value) -> Checked<u64> {
     match lifetime(value)? {
         0 => Err("{value_zero,0}".into()),
         lease_ms => Ok(lease_ms),
@@ -68,10 +74,54 @@ pub fn overflow(value: Value) -> Checked<Overflow> {
     }
 }
 
-fn strategy(value: Value) -> Checked<()> {
+pub fn is_at_least_once(value: Value) -> Checked<bool> {
     match string(value)? {
-        b"at-most-once" | b"at-least-once" => Ok(()),
+        b"at-most-once" => Ok(false),
+        b"at-least-once" => Ok(true),
         _ => Err("invalid_dlx_strategy".into()),
+    }
+}
+
+/// Nothing for a negative number.
+pub fn optional_limit(value: Value) -> Checked<Option<u64>> {
+    integer(value).map(|limit| limit.try_into().ok())
+}
+
+fn positive(value: Value) -> Checked<u64> {
+    Some(non_negative(value)?)
+        .filter(|number| *number > 0)
+        .ok_or_else(|| "{value_zero,0}".into())
+}
+
+fn rate(value: Value) -> Checked<()> {
+    if integer(value)? == -1 {
+        Ok(())
+    } else {
+        positive(value).map(drop)
+    }
+}
+
+pub fn multiplier(value: Value) -> Checked<f64> {
+    number(value)
+        .filter(|factor| *factor >= 1.0)
+        .ok_or_else(|| unsupported("multiplier", value))
+}
+
+pub fn retry_type(value: Value) -> Checked<Option<RetryOn>> {
+    match string(value)? {
+        b"all" => Ok(Some(RetryOn::All)),
+        b"failed" => Ok(Some(RetryOn::Failed)),
+        b"returned" => Ok(Some(RetryOn::Returned)),
+        b"disabled" => Ok(None),
+        _ => Err(unsupported("delayed retry type", value)),
+    }
+}
+
+fn header_name(value: Value) -> Checked<()> {
+    if string(value)?.is_empty() {
+        Err("empty".into())
+    } else {
+        routing_key(value)
     }
 }
 

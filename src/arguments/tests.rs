@@ -15,10 +15,13 @@ fn queue(fields: Fields) -> Result<QueueSettings, AmqpError> {
     let arguments = table.as_table();
     let kind = QueueType::from_arguments(arguments, &"Q")?.unwrap_or_default();
     check_queue_arguments(kind, arguments, &"Q")?;
-    Ok(QueueSettings::read(&Sources {
-        arguments,
-        ..Sources::default()
-    }))
+    Ok(QueueSettings::read(
+        kind,
+        &Sources {
+            arguments,
+            ..Sources::default()
+        },
+    ))
 }
 
 fn exchange(type_name: &str, fields: Fields) -> Result<ExchangeSettings, AmqpError> {
@@ -63,8 +66,10 @@ fn queue_arguments_become_settings() {
             exchange: "".into(),
             routing_key: Some(b"dead"[..].into()),
         }),
-        max_priority: 255,
+        priorities: Priorities::UpTo(255),
+        storm_rate: Some(1000),
         single_active_consumer: true,
+        ..QueueSettings::default()
     };
     assert_eq!(settings, Ok(expected));
 }
@@ -118,8 +123,8 @@ fn bad_queue_argument_is_refused_with_its_reason() {
         ),
         (
             "x-queue-type",
-            "quorum".into(),
-            "\"queue type 'quorum' is not provided yet\"",
+            "stream".into(),
+            "\"queue type 'stream' is not provided yet\"",
         ),
     ] {
         assert_eq!(
@@ -174,7 +179,10 @@ fn consumer_priority_is_any_integer() {
         |value| ConsumerSettings::from_arguments(table(&[("x-priority", value)]).as_table(), &"Q");
     assert_eq!(
         consume(Value::I8(-3)),
-        Ok(ConsumerSettings { priority: -3 })
+        Ok(ConsumerSettings {
+            priority: -3,
+            timeout_ms: None
+        })
     );
     assert!(consume("1".into()).is_err());
 }
@@ -231,6 +239,7 @@ fn delayed_exchange_routes_as_its_delayed_type() {
     let expected = ExchangeSettings {
         kind: ExchangeKind::ConsistentHash(HashOn::Timestamp),
         delayed: true,
+        key_cache: None,
     };
     assert_eq!(exchange("x-delayed-message", &arguments), Ok(expected));
 }

@@ -3,44 +3,21 @@
 //! Messages with the same targets share a block. A commit then takes each queue's lock once.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::pace::{BULK_BYTES, is_crowded};
-use super::queue::Locked;
+use super::group::{Entrance, Group, Receipt, Sealed, Ticket, all_fit};
 use super::route::{Publication, Routes};
 use super::{Node, Queue};
 use crate::catalog::Id;
 use crate::clock::Millis;
-use crate::queue::{ConsumerId, Context, Draft, Due, Message, Outcome, Parcel, Payload, Summary};
+use crate::queue::{ConsumerId, Context, Draft, Errands, Message, Outcome, Parcel, State};
 use crate::store::Position;
 
 const PERSISTENT: u8 = 2;
 /// An ordinary commit locks the queues of this many blocks at a time, so that it holds up few others.
 const BLOCKS_PER_RECORD: usize = 32;
-
-/// Identifies a publish that awaits a confirm.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket {
-    pub channel: u16,
-    pub seq: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Entrance {
-    Lane(u16),
-    Timetable,
-}
-
-struct Group<Messages> {
-    targets: SmallVec<[(Arc<Queue>, Entrance); 1]>,
-    persistent: bool,
-    /// By index in the block. Kept only if a target may refuse.
-    tickets: Option<Vec<(u32, Ticket)>>,
-    messages: Messages,
-}
 
 struct Settlement {
     queue: Arc<Queue>,
@@ -57,24 +34,20 @@ pub struct Batch {
     /// For each lane, the last group that goes there. Only that one may grow, or order would be lost.
     last_group: HashMap<(Id, Entrance), usize>,
     settlements: Vec<Settlement>,
-    release: Option<(Arc<Queue>, Due)>,
-}
-
-#[derive(Default)]
-pub struct Receipt {
-    /// Of the last record written, if any.
-    pub position: Position,
-    /// Of the last one that holds a message, which is all that a confirm waits for.
-    pub publish_position: Position,
-    /// Sorted, each once.
-    pub refused: Vec<Ticket>,
-    /// A queue whose consumers the publisher has run ahead of.
-    pub crowded: Option<Arc<Queue>>,
+    /// It moves messages from a queue, and must learn of every target that does not take one.
+    is_move: bool,
 }
 
 impl Batch {
+    pub(super) fn for_move() -> Self {
+        Self {
+            is_move: true,
+            ..Self::default()
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.groups.is_empty() && self.settlements.is_empty() && self.release.is_none()
+        self.groups.is_empty() && self.settlements.is_empty()
     }
 
     pub fn has_messages(&self) -> bool {
@@ -89,78 +62,75 @@ impl Batch {
         now: Millis,
         ticket: Option<Ticket>,
     ) {
-        self.publish_to(publication, &routes.queues, ticket);
-        self.delay(publication, routes, now);
-    }
-
-    #[inline]
-    pub(super) fn publish_to(
-        &mut self,
-        publication: &Publication,
-        queues: &[Arc<Queue>],
-        ticket: Option<Ticket>,
-    ) {
-        let priority = publication.properties.priority.unwrap_or(0);
-        let targets = queues.iter().map(|queue| {
-            (
-                queue,
-                Entrance::Lane(priority.min(queue.max_priority).into()),
-            )
-        });
-        self.add(
-            &publication.message,
-            targets,
-            publication.properties.delivery_mode == Some(PERSISTENT),
-            ticket,
-        );
-    }
-
-    #[inline]
-    pub(super) fn delay(&mut self, publication: &Publication, routes: &Routes, now: Millis) {
-        if !routes.waits.is_empty() {
-            // `now` is rounded down, so one more millisecond keeps it from being early.
-            let message = Message {
-                due: Some(now + routes.delay_ms + 1),
-                ..publication.message
-            };
+        let Publication {
+            message,
+            properties,
+            ..
+        } = publication;
+        let persistent = properties.delivery_mode == Some(PERSISTENT);
+        let entrance = |queue: &Queue| Entrance::Level(queue.level_for(properties.priority));
+        if !routes.open.queues.is_empty() {
             self.add(
-                &message,
-                routes
-                    .waits
-                    .iter()
-                    .map(|queue| (queue, Entrance::Timetable)),
-                true,
+                message,
                 None,
+                routes
+                    .open
+                    .queues
+                    .iter()
+                    .map(|queue| (queue, entrance(queue))),
+                persistent,
+                ticket,
             );
         }
-    }
-
-    /// Keeps a message in the store of the delayed exchange that could not route it.
-    pub(super) fn park(&mut self, message: &Message, waiting: &Arc<Queue>) {
-        self.add(
-            &Message {
-                ttl_ms: None,
-                ..*message
-            },
-            [(waiting, Entrance::Lane(0))].into_iter(),
-            true,
-            None,
-        );
+        if routes.open.waits.is_empty() && routes.gated.is_empty() {
+            return;
+        }
+        // `now` is rounded down, so one more millisecond keeps it from being early.
+        let delayed = Message {
+            due: Some(now + routes.delay_ms + 1),
+            ..*message
+        };
+        let in_timetable = |queue| (queue, Entrance::Timetable);
+        if !routes.open.waits.is_empty() {
+            self.add(
+                &delayed,
+                None,
+                routes.open.waits.iter().map(in_timetable),
+                true,
+                ticket,
+            );
+        }
+        for (gate, branch) in routes.gated.iter().filter(|(_, branch)| !branch.is_empty()) {
+            let lanes = branch.queues.iter().map(|queue| (queue, entrance(queue)));
+            let targets: SmallVec<[_; 4]> =
+                lanes.chain(branch.waits.iter().map(in_timetable)).collect();
+            let message = if branch.waits.is_empty() {
+                message
+            } else {
+                &delayed
+            };
+            self.add(
+                message,
+                Some(gate),
+                targets.iter().copied(),
+                persistent,
+                ticket,
+            );
+        }
     }
 
     #[inline]
     fn add<'a>(
         &mut self,
         message: &Message,
+        gate: Option<&Arc<Queue>>,
         targets: impl ExactSizeIterator<Item = (&'a Arc<Queue>, Entrance)> + Clone,
         persistent: bool,
         ticket: Option<Ticket>,
     ) {
-        if targets.len() == 0 {
-            return;
-        }
         let accepts = |group: &Group<Draft>| {
-            (group.persistent, group.targets.len()) == (persistent, targets.len())
+            (group.persistent, group.targets.len(), group.gate.as_ref())
+                == (persistent, targets.len(), gate)
                 && group.messages.has_room_for(message)
                 && group
                     .targets
@@ -185,7 +155,7 @@ impl Batch {
                 .filter(|index| last.all(|other| other == first) && accepts(&self.groups[*index]))
             {
                 Some(index) => index,
-                None => self.start_group(targets, persistent),
+                None => self.start_group(gate, targets, persistent),
             };
         }
         let group = &mut self.groups[self.recent];
@@ -197,6 +167,7 @@ impl Batch {
 
     fn start_group<'a>(
         &mut self,
+        gate: Option<&Arc<Queue>>,
         targets: impl Iterator<Item = (&'a Arc<Queue>, Entrance)> + Clone,
         persistent: bool,
     ) -> usize {
@@ -209,14 +180,14 @@ impl Batch {
             );
         }
         self.groups.push(Group {
-            tickets: targets
-                .clone()
-                .any(|(queue, _)| queue.may_refuse())
+            gate: gate.cloned(),
+            tickets: (self.is_move || targets.clone().any(|(queue, _)| queue.may_refuse()))
                 .then(Vec::new),
             targets: targets
                 .map(|(queue, entrance)| (queue.clone(), entrance))
                 .collect(),
             persistent,
+            is_move: self.is_move,
             messages: Draft::default(),
         });
         index
@@ -245,13 +216,9 @@ impl Batch {
         }
     }
 
-    pub(super) fn release(&mut self, waiting: &Arc<Queue>, due: Due) {
-        self.release = Some((waiting.clone(), due));
-    }
-
     /// Applies and journals everything, and leaves the batch empty.
     pub fn commit(&mut self, node: &Arc<Node>, now: Millis) -> Receipt {
-        let (groups, mut receipt) = (self.finish_groups(node), Receipt::default());
+        let (groups, mut receipt) = (self.seal_groups(node), Receipt::default());
         let (early, last) =
             groups.split_at(groups.len().saturating_sub(1) / BLOCKS_PER_RECORD * BLOCKS_PER_RECORD);
         for groups in early.chunks(BLOCKS_PER_RECORD) {
@@ -260,62 +227,67 @@ impl Batch {
         // Settlements come last, so that a crash cannot keep an ack and lose the publish before it.
         self.commit_with(node, last, false, now, &mut receipt);
         receipt.refused.sort_unstable();
-        receipt.refused.dedup();
         receipt
     }
 
-    /// Like `commit`, as one record. If `all_or_nothing` and a queue would refuse, nothing happens.
-    pub fn commit_as_one(
-        &mut self,
-        node: &Arc<Node>,
-        all_or_nothing: bool,
-        now: Millis,
-    ) -> Option<Position> {
-        let (groups, mut receipt) = (self.finish_groups(node), Receipt::default());
-        self.commit_with(node, &groups, all_or_nothing, now, &mut receipt)
-            .then_some(receipt.position)
+    /// Like `commit`, as one record. If a queue has no room, nothing happens.
+    pub fn commit_as_one(&mut self, node: &Arc<Node>, now: Millis) -> Option<Position> {
+        let (groups, mut receipt) = (self.seal_groups(node), Receipt::default());
+        let is_committed = self.commit_with(node, &groups, true, now, &mut receipt);
+        is_committed.then_some(receipt.position.max(receipt.publish_position))
     }
 
-    fn finish_groups(&mut self, node: &Node) -> SmallVec<[Group<(Payload, Summary)>; 2]> {
-        self.last_group.clear();
-        let finish = |group: Group<Draft>| {
-            let is_flowing =
-                |(queue, _): &(Arc<Queue>, _)| queue.is_flowing.load(Ordering::Relaxed);
-            let budget = if group.targets.iter().all(is_flowing) {
-                &node.store.transit
-            } else {
-                &node.store.memory
-            };
-            Group {
-                messages: group.messages.finish(budget, group.targets.len()),
-                targets: group.targets,
-                persistent: group.persistent,
-                tickets: group.tickets,
+    /// Takes the errands' messages from `source` and puts these in their targets, as one record.
+    /// `finish` adds to that record, knowing which were refused.
+    pub(super) fn commit_move(
+        mut self,
+        node: &Arc<Node>,
+        source: &Arc<Queue>,
+        errands: &Errands,
+        now: Millis,
+        finish: impl FnOnce(&mut State, &mut Context, &[(Ticket, Id)]),
+    ) {
+        let (groups, mut receipt) = (self.seal_groups(node), Receipt::default());
+        let queues = groups.iter().flat_map(Sealed::queues).chain([source]);
+        node.with_queues(queues, now, |locked, context| {
+            if locked
+                .state(source)
+                .is_some_and(|state| state.start_move(errands, context))
+            {
+                groups
+                    .iter()
+                    .for_each(|group| group.enter(locked, context, &mut receipt));
+                receipt.refused.sort_unstable();
+                finish(
+                    locked.state(source).expect("it is still locked"),
+                    context,
+                    &receipt.refused,
+                );
             }
-        };
-        self.groups.drain(..).map(finish).collect()
+        });
+    }
+
+    fn seal_groups(&mut self, node: &Node) -> SmallVec<[Sealed; 2]> {
+        self.last_group.clear();
+        self.groups
+            .drain(..)
+            .map(|group| group.seal(&node.store))
+            .collect()
     }
 
     fn commit_with(
         &mut self,
         node: &Arc<Node>,
-        groups: &[Group<(Payload, Summary)>],
+        groups: &[Sealed],
         all_or_nothing: bool,
         now: Millis,
         receipt: &mut Receipt,
     ) -> bool {
-        let release = self.release.take();
-        let targets = groups
-            .iter()
-            .flat_map(|group| &group.targets)
-            .map(|(queue, _)| queue);
         let settled = self
             .settlements
             .chunk_by(|a, b| a.queue == b.queue)
             .map(|settlements| &settlements[0].queue);
-        let queues = targets
-            .chain(settled)
-            .chain(release.iter().map(|(queue, _)| queue));
+        let queues = groups.iter().flat_map(Sealed::queues).chain(settled);
         let (stores_messages, position) = node.with_queues(queues, now, |locked, context| {
             if all_or_nothing && !all_fit(locked, groups) {
                 return None;
@@ -335,12 +307,6 @@ impl Batch {
                     state.settle(*consumer, parcel, *outcome, context);
                 }
             }
-            if let Some((state, due)) = release
-                .as_ref()
-                .and_then(|(queue, due)| Some((locked.state(queue)?, due)))
-            {
-                state.backlog.release(due, context);
-            }
             Some(stores_messages)
         });
         self.settlements.clear();
@@ -350,52 +316,4 @@ impl Batch {
         }
         stores_messages.is_some()
     }
-}
-
-impl Group<(Payload, Summary)> {
-    fn enter(&self, locked: &mut Locked, context: &mut Context, receipt: &mut Receipt) {
-        for (queue, entrance) in &self.targets {
-            match (locked.state(queue), entrance) {
-                (Some(state), Entrance::Lane(lane)) => {
-                    let refuse = self.tickets.as_deref().map(|tickets| {
-                        let refused = &mut receipt.refused;
-                        move |index| {
-                            let found = tickets.binary_search_by_key(&index, |(index, _)| *index);
-                            refused.extend(found.map(|at| tickets[at].1));
-                        }
-                    });
-                    state.publish(*lane, &self.messages, self.persistent, context, refuse);
-                    if self.messages.0.data.len() >= BULK_BYTES && is_crowded(state) {
-                        receipt.crowded = Some(queue.clone());
-                    }
-                }
-                (Some(state), Entrance::Timetable) => {
-                    state.backlog.delay(&self.messages.0, context)
-                }
-                (None, _) => {}
-            }
-        }
-    }
-}
-
-fn all_fit(locked: &mut Locked, groups: &[Group<(Payload, Summary)>]) -> bool {
-    let count = groups
-        .iter()
-        .map(|group| u64::from(group.messages.1.count))
-        .sum();
-    let mut rooms = HashMap::default();
-    groups.iter().all(|group| {
-        group
-            .targets
-            .iter()
-            .filter(|(queue, _)| queue.may_refuse())
-            .all(|(queue, _)| {
-                let room = rooms
-                    .entry(queue.id)
-                    .or_insert_with(|| locked.state(queue).and_then(|state| state.room(count)));
-                room.as_mut().is_none_or(|room| {
-                    Message::each(&group.messages.0.data).all(|(message, _)| room.admit(&message))
-                })
-            })
-    })
 }

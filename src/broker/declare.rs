@@ -159,7 +159,7 @@ impl Vhost {
         let (counts, _) = node.with_queue(queue, node.clock.now(), |state, context| {
             state.renew_lease(context.now);
             state.advance(context);
-            (state.message_count(), state.consumer_count())
+            (state.message_count(context.now), state.consumer_count())
         });
         counts.ok_or_else(|| self.queue_named(queue.name()).not_found())
     }
@@ -175,7 +175,7 @@ impl Vhost {
         let changes = definitions.catalog.removal(Some(queue.id), None);
         let (deleted, _) =
             node.with_queue(queue, node.clock.now(), |state: &mut State, context| {
-                let count = state.message_count();
+                let count = state.message_count(context.now) + state.delayed_count(context.now);
                 let in_use = (only_if.unused && state.consumer_count() > 0)
                     || (only_if.lease_is_over && state.lease_end() > context.now);
                 if in_use || (only_if.empty && count > 0) {
@@ -384,8 +384,21 @@ pub(super) fn queue_type(
     what: &dyn std::fmt::Display,
 ) -> Result<QueueType, AmqpError> {
     let asked = QueueType::from_arguments(definition.arguments.table(), what)?;
-    let default = Some(default).filter(|_| definition.durable && !definition.auto_delete);
-    Ok(asked.or(default).unwrap_or(QueueType::Classic))
+
+    let refused = [
+        (definition.owner.is_some(), "exclusive-owner"),
+        (definition.auto_delete, "auto-delete"),
+        (!definition.durable, "non-durable"),
+        (definition.name.starts_with("amq.gen-"), "server-named"),
+    ];
+    match (asked, refused.into_iter().find(|(applies, _)| *applies)) {
+        (Some(QueueType::Quorum), Some((_, property))) => Err(AmqpError::precondition_failed(
+            format!("invalid property '{property}' for {what}"),
+        )),
+        (_, unfit) => Ok(asked
+            .or(unfit.is_none().then_some(default))
+            .unwrap_or(QueueType::Classic)),
+    }
 }
 
 fn refuse_default(exchange: &str) -> Result<(), AmqpError> {

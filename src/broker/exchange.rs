@@ -14,10 +14,6 @@ use crate::policy::Applied;
 use crate::routing::{ExchangeKind, Router};
 use crate::stats::{Count, Counts};
 
-/// Delayed messages that no queue takes when due are kept this long, and up to this size.
-const PARKED_MS: u64 = 7 * 24 * 3600 * 1000;
-const PARKED_BYTES: u64 = 1 << 30;
-
 pub struct Exchange {
     pub id: Id,
     pub definition: ExchangeDefinition,
@@ -26,8 +22,10 @@ pub struct Exchange {
     pub(super) alternate: RwLock<Option<Box<str>>>,
     pub(super) policies: Mutex<Applied>,
     pub(super) router: RwLock<Router<Destination>>,
-    /// Where a delayed exchange's messages wait: a queue under the exchange's id that no client sees.
-    pub waiting: Option<Arc<Queue>>,
+    /// Holds its delayed messages and its deduplication keys: a queue under its id that no client sees.
+    pub(super) store: Option<Arc<Queue>>,
+    pub(super) is_delayed: bool,
+    pub(super) deduplicates: bool,
 }
 
 /// What clients have published to an exchange. It is added to once per batch.
@@ -65,15 +63,14 @@ impl Exchange {
         vhost: &Arc<Vhost>,
         now: Millis,
     ) -> Arc<Self> {
-        let waiting = settings.delayed.then(|| {
+        let store = (settings.delayed || settings.key_cache.is_some()).then(|| {
             let definition = QueueDefinition {
                 name: definition.name.clone(),
                 durable: definition.durable,
                 ..QueueDefinition::default()
             };
             let settings = QueueSettings {
-                message_ttl_ms: Some(PARKED_MS),
-                max_length_bytes: Some(PARKED_BYTES),
+                key_cache: settings.key_cache,
                 ..QueueSettings::default()
             };
             Queue::new(id, definition, settings, Applied::default(), vhost, now)
@@ -87,14 +84,16 @@ impl Exchange {
             alternate: RwLock::default(),
             policies: Mutex::default(),
             router,
-            waiting,
+            store,
+            is_delayed: settings.delayed,
+            deduplicates: settings.key_cache.is_some(),
         })
     }
 
     /// For a delayed exchange, how many messages are waiting and how many are parked.
     pub fn delayed_and_parked(&self, now: Millis) -> Option<(u64, u64)> {
-        let stats = self.waiting.as_ref()?.stats(now);
-        Some((stats.delayed, stats.ready))
+        let stats = self.store.as_ref().filter(|_| self.is_delayed)?.stats(now);
+        Some((stats.delayed, stats.parked))
     }
 }
 
@@ -117,7 +116,7 @@ impl Destination {
     pub fn queue(&self) -> Option<&Arc<Queue>> {
         match self {
             Self::Queue(queue) => Some(queue),
-            Self::Exchange(exchange) => exchange.waiting.as_ref(),
+            Self::Exchange(exchange) => exchange.store.as_ref(),
         }
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::declare::DeleteIf;
-use super::moves::Mover;
+
 use super::queue::Slot;
 use super::{Node, Queue};
 use crate::clock::{Millis, NEVER};
@@ -76,7 +76,13 @@ impl Node {
     }
 
     async fn do_chores(self: &Arc<Self>, queue: &Arc<Queue>) -> store::Result<()> {
-        if queue.slot.lock().state.backlog.has_moves() {
+        if queue
+            .slot
+            .lock()
+            .state
+            .backlog
+            .has_errands(self.clock.now())
+        {
             self.store.room().await;
         }
         let now = self.clock.now();
@@ -90,8 +96,7 @@ impl Node {
         let (
             Some(Chores {
                 loads,
-                dead_letters,
-                due,
+                errands,
                 lease_is_over,
             }),
             Some(vhost),
@@ -99,15 +104,8 @@ impl Node {
         else {
             return Ok(());
         };
-        if dead_letters.is_some() || due.is_some() {
-            let mut mover = Mover::new(&vhost, queue, now);
-            if let Some((target, dying)) = dead_letters {
-                mover.dead_letter(&target, &dying);
-            }
-            if let Some(due) = due {
-                mover.release(due);
-            }
-            mover.commit(self);
+        if let Some((errands, home)) = errands {
+            self.run_errands(&vhost, queue, &errands, home, now);
         }
         if lease_is_over {
             // It fails if the queue has been used meanwhile, and then rightly stays.

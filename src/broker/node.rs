@@ -53,6 +53,8 @@ pub struct Node {
     pub(super) resident: Roster,
     /// Queues that may hold messages on disk.
     pub(super) paged: Roster,
+    /// Queues that may hold messages which are parked for a limited time.
+    pub(super) parking: Roster,
     pub(super) runtime: Handle,
     pub(super) janitors: TaskTracker,
     /// Cancelled once the connections are gone, to end all background work.
@@ -91,6 +93,7 @@ impl Node {
             unsaved: Roster::default(),
             resident: Roster::default(),
             paged: Roster::default(),
+            parking: Roster::default(),
             runtime,
             janitors: TaskTracker::new(),
             halted: CancellationToken::new(),

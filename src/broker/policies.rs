@@ -1,12 +1,11 @@
 //! Applies policies to live queues and exchanges.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use super::exchange::Exchange;
 use super::vhost::Definitions;
 use super::{Node, Queue, Vhost};
-use crate::arguments::{Overflow, QueueSettings, alternate_exchange, queue_argument_warnings};
+use crate::arguments::{QueueSettings, alternate_exchange, queue_argument_warnings};
 use crate::policy::{Applied, Policies, Subject};
 
 impl Vhost {
@@ -21,10 +20,7 @@ impl Vhost {
             let settings = queue.settings_under(&applied);
             *queue.policies.lock() = applied;
             node.with_queue(&queue, node.clock.now(), |state, context| {
-                queue
-                    .may_refuse
-                    .store(settings.overflow != Overflow::DropHead, Ordering::Relaxed);
-                state.configure(settings, context.now);
+                queue.configure(state, settings, context.now);
             });
             self.log_warnings(&queue);
         }
@@ -62,7 +58,10 @@ impl Queue {
     }
 
     fn settings_under(&self, policies: &Applied) -> QueueSettings {
-        QueueSettings::read(&policies.sources(self.definition.arguments.table()))
+        QueueSettings::read(
+            self.definition.kind,
+            &policies.sources(self.definition.arguments.table()),
+        )
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::janitor::Janitor;
 use super::pace::{Progress, is_flowing, weight};
 use super::{Node, Vhost};
-use crate::arguments::{Overflow, QueueSettings};
+use crate::arguments::{Priorities, QueueSettings};
 use crate::catalog::{Id, QueueDefinition};
 use crate::clock::Millis;
 use crate::policy::Applied;
@@ -28,9 +28,10 @@ thread_local! {
 pub struct Queue {
     pub id: Id,
     pub definition: QueueDefinition,
-    pub(super) max_priority: u8,
-    /// It changes only under the lock of `slot`.
-    pub(super) may_refuse: AtomicBool,
+    priorities: Priorities,
+    /// These two change only under the lock of `slot`.
+    may_refuse: AtomicBool,
+    is_grouped: AtomicBool,
     pub(super) policies: Mutex<Applied>,
     pub(super) vhost: Weak<Vhost>,
     pub(super) slot: Mutex<Slot>,
@@ -47,6 +48,8 @@ pub(super) struct Slot {
     /// Whether it is on these rosters of the node.
     pub unsaved: bool,
     pub resident: bool,
+    /// Set while it is on the parking roster, to the count of drops that has been logged.
+    pub parking: Option<u64>,
 }
 
 impl Queue {
@@ -58,16 +61,18 @@ impl Queue {
         vhost: &Arc<Vhost>,
         now: Millis,
     ) -> Arc<Self> {
-        let (max_priority, may_refuse) = (
-            settings.max_priority,
-            settings.overflow != Overflow::DropHead,
+        let (priorities, may_refuse, is_grouped) = (
+            settings.priorities,
+            settings.may_refuse(),
+            settings.group_header.is_some(),
         );
         let state = State::new(id, definition.durable, settings, now);
         Arc::new(Self {
             id,
             definition,
-            max_priority,
+            priorities,
             may_refuse: may_refuse.into(),
+            is_grouped: is_grouped.into(),
             policies: Mutex::new(policies),
             vhost: Arc::downgrade(vhost),
             slot: Mutex::new(Slot {
@@ -76,6 +81,7 @@ impl Queue {
                 progress: Progress::default(),
                 unsaved: false,
                 resident: false,
+                parking: None,
             }),
             wake_janitor: Notify::new(),
             wake_publisher: Notify::new(),
@@ -85,6 +91,21 @@ impl Queue {
 
     pub fn name(&self) -> &str {
         &self.definition.name
+    }
+
+    pub(super) fn configure(&self, state: &mut State, settings: QueueSettings, now: Millis) {
+        self.may_refuse
+            .store(settings.may_refuse(), Ordering::Relaxed);
+        self.is_grouped
+            .store(settings.group_header.is_some(), Ordering::Relaxed);
+        state.configure(settings, now);
+    }
+
+    /// Within a key order beats priority, so a queue with groups keeps all in one lane.
+    #[inline]
+    pub(super) fn level_for(&self, priority: Option<u8>) -> u8 {
+        self.priorities
+            .level(priority.filter(|_| !self.is_grouped.load(Ordering::Relaxed)))
     }
 
     pub(super) fn may_refuse(&self) -> bool {
@@ -169,7 +190,8 @@ impl Node {
         let mut context = Context {
             now,
             record: &mut record,
-            cache: &self.store.cache,
+            store: &self.store,
+            failure: None,
         };
         let result = work(&mut locked, &mut context);
         for (queue, slot) in &mut locked.0 {
@@ -184,6 +206,9 @@ impl Node {
             }
             self.call_janitor(queue, slot, chores_at);
             self.note_resident(queue, slot);
+        }
+        if let Some(error) = context.failure {
+            self.fail(&error);
         }
         let mut position = Position::default();
         if !record.is_empty() {
@@ -213,6 +238,10 @@ impl Node {
         if !slot.resident && !slot.state.backlog.is_empty() {
             slot.resident = true;
             self.resident.add(queue);
+        }
+        if slot.parking.is_none() && slot.state.backlog.parked_bytes() > 0 {
+            slot.parking = Some(slot.state.backlog.parked_dropped());
+            self.parking.add(queue);
         }
     }
 

@@ -26,11 +26,11 @@ impl Node {
 
         let journal_end = node.store.journal.synced();
         for queue in queues.values() {
-            queue
-                .slot
-                .lock()
-                .state
-                .finish_recovery(recovered.stopped_cleanly, journal_end);
+            queue.slot.lock().state.finish_recovery(
+                recovered.stopped_cleanly,
+                journal_end,
+                node.clock.now(),
+            );
         }
         node.seed().expect("the defaults refer only to each other");
         // Only now may deadlines act, as a dead letter can go to any queue.
@@ -40,6 +40,7 @@ impl Node {
             });
         }
         node.watch_resources();
+        node.watch_parking();
         workers.start_upkeep()?;
         Ok((node, workers))
     }
@@ -60,15 +61,15 @@ impl Node {
         restored.map_err(|error| StoreError::Undecodable(error.to_string()))?;
         let (mut queues, mut orphans) = (HashMap::default(), RowChanges::new());
         for vhost in self.vhosts() {
-            let waiting = vhost
+            let stores = vhost
                 .exchanges()
                 .into_iter()
-                .filter_map(|exchange| exchange.waiting.clone());
+                .filter_map(|exchange| exchange.store.clone());
             queues.extend(
                 vhost
                     .queues()
                     .into_iter()
-                    .chain(waiting)
+                    .chain(stores)
                     .map(|queue| (queue.id, queue)),
             );
         }

@@ -33,24 +33,80 @@ impl<'a> Message<'a> {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Routes {
-    /// Each once, by rising id.
-    pub(super) queues: Vec<Arc<Queue>>,
-    /// The stores of the delayed exchanges at which it must wait, and for how long.
-    pub(super) waits: Vec<Arc<Queue>>,
+    pub(super) open: Branch,
+    /// Those behind a deduplicating exchange, with its store.
+    pub(super) gated: Vec<(Arc<Queue>, Branch)>,
     pub(super) delay_ms: u64,
-    /// One of those exchanges has a binding that matches now.
+    /// A delayed exchange on its way has a binding that matches now.
     matches_later: bool,
 }
 
+#[derive(Clone, Default)]
+pub(super) struct Branch {
+    /// Each once, by rising id.
+    pub queues: Vec<Arc<Queue>>,
+    /// The stores of the delayed exchanges at which it must wait.
+    pub waits: Vec<Arc<Queue>>,
+}
+
+impl Branch {
+    fn sort(&mut self) {
+        self.queues.sort_unstable_by_key(|queue| queue.id);
+        self.queues.dedup_by_key(|queue| queue.id);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty() && self.waits.is_empty()
+    }
+}
+
 impl Routes {
+    fn branches(&self) -> impl Iterator<Item = &Branch> {
+        std::iter::once(&self.open).chain(self.gated.iter().map(|(_, branch)| branch))
+    }
+
+    pub(super) fn queues(&self) -> impl Iterator<Item = &Arc<Queue>> {
+        self.branches().flat_map(|branch| &branch.queues)
+    }
+
+    pub(super) fn waits(&self) -> impl Iterator<Item = &Arc<Queue>> {
+        self.branches().flat_map(|branch| &branch.waits)
+    }
+
+    pub(super) fn targets(&self) -> impl Iterator<Item = &Arc<Queue>> {
+        self.queues().chain(self.waits())
+    }
+
+    #[inline]
     pub fn queue_count(&self) -> usize {
-        self.queues.len()
+        self.branches().map(|branch| branch.queues.len()).sum()
     }
 
     pub fn is_unroutable(&self) -> bool {
-        self.queues.is_empty() && !self.matches_later
+        self.queue_count() == 0 && !self.matches_later
+    }
+
+    /// Leaves out some queues, and any target among `reached`.
+    pub(super) fn without(&self, is_left_out: impl Fn(&Queue) -> bool, reached: &[Id]) -> Self {
+        let mut routes = self.clone();
+        for branch in std::iter::once(&mut routes.open)
+            .chain(routes.gated.iter_mut().map(|(_, branch)| branch))
+        {
+            branch
+                .queues
+                .retain(|queue| !is_left_out(queue) && !reached.contains(&queue.id));
+            branch.waits.retain(|store| !reached.contains(&store.id));
+        }
+        routes
+    }
+
+    fn clear(&mut self) {
+        self.open.queues.clear();
+        self.open.waits.clear();
+        self.gated.clear();
+        self.matches_later = false;
     }
 }
 
@@ -64,6 +120,9 @@ pub struct RouteFinder {
     key: Vec<u8>,
     depends_on: DependsOn,
     pending: Vec<Arc<Exchange>>,
+    /// Deduplicating exchanges that the search has come to. Any behind one of them is a plain fanout.
+    gates: Vec<Arc<Exchange>>,
+    is_behind_gate: bool,
     visited: HashSet<Id>,
     /// Not yet added to the source's meter.
     published: u64,
@@ -85,8 +144,7 @@ impl RouteFinder {
         }
         self.report(vhost);
         self.source = None;
-        self.routes.queues.clear();
-        self.routes.waits.clear();
+        self.routes.clear();
     }
 
     fn report(&mut self, vhost: &Vhost) {
@@ -118,7 +176,7 @@ impl RouteFinder {
                 "cannot publish to internal {what}"
             )));
         }
-        self.routed += self.route(vhost, publication).queues.len() as u64;
+        self.routed += self.route(vhost, publication).queue_count() as u64;
         self.published += 1;
         Ok(&self.routes)
     }
@@ -177,9 +235,7 @@ impl RouteFinder {
     fn search(&mut self, vhost: &Vhost, publication: &Publication) {
         let mut keys = SmallVec::<[&[u8]; 4]>::from_slice(&[publication.message.routing_key]);
         keys.extend_from_slice(publication.copies);
-        self.routes.queues.clear();
-        self.routes.waits.clear();
-        self.routes.matches_later = false;
+        self.routes.clear();
         self.depends_on = if publication.copies.is_empty() {
             DependsOn::Nothing
         } else {
@@ -190,27 +246,67 @@ impl RouteFinder {
         let source = self.source.take().expect("an exchange is selected");
         match &source {
             Some(exchange) => {
-                self.visit(vhost, exchange, &keys, publication.properties);
-                while let Some(next) = self.pending.pop() {
-                    if next.id != exchange.id && self.visited.insert(next.id) {
-                        self.visit(vhost, &next, &keys, publication.properties);
-                    }
-                }
+                self.walk(vhost, exchange, exchange.id, &keys, publication.properties)
             }
             None => self.visit_default(vhost, &keys),
         }
+        self.routes.open.sort();
+        if let Some(source) = source.as_ref().filter(|_| !self.gates.is_empty()) {
+            self.walk_behind_gates(vhost, source.id, &keys, publication.properties);
+        }
         self.source = Some(source);
-
-        self.routes.queues.sort_unstable_by_key(|queue| queue.id);
-        self.routes.queues.dedup_by_key(|queue| queue.id);
         if self.depends_on == DependsOn::Key {
             publication.message.routing_key.clone_into(&mut self.key);
         }
     }
 
+    /// Visits `start` and all that it leads to, but not the exchange that the message came in by.
+    fn walk(
+        &mut self,
+        vhost: &Vhost,
+        start: &Arc<Exchange>,
+        source: Id,
+        keys: &[&[u8]],
+        properties: &Properties,
+    ) {
+        self.visit(vhost, start, keys, properties);
+        while let Some(next) = self.pending.pop() {
+            if next.id != source && self.visited.insert(next.id) {
+                self.visit(vhost, &next, keys, properties);
+            }
+        }
+    }
+
+    fn walk_behind_gates(
+        &mut self,
+        vhost: &Vhost,
+        source: Id,
+        keys: &[&[u8]],
+        properties: &Properties,
+    ) {
+        let open = std::mem::take(&mut self.routes.open);
+        self.is_behind_gate = true;
+        while let Some(gate) = self.gates.pop() {
+            self.walk(vhost, &gate, source, keys, properties);
+            let mut branch = std::mem::take(&mut self.routes.open);
+            branch.sort();
+            branch.queues.retain(|queue| {
+                !open
+                    .queues
+                    .iter()
+                    .chain(self.routes.queues())
+                    .any(|other| other == queue)
+            });
+            self.routes
+                .gated
+                .extend(gate.store.clone().map(|store| (store, branch)));
+        }
+        (self.routes.open, self.is_behind_gate) = (open, false);
+    }
+
     fn visit_default(&mut self, vhost: &Vhost, keys: &[&[u8]]) {
         self.depends_on = self.depends_on.max(DependsOn::Key);
-        self.routes.queues.extend(
+        self.routes.open.queues.extend(
             keys.iter()
                 .filter_map(|key| vhost.find_queue(str::from_utf8(key).ok()?)),
         );
@@ -219,28 +315,36 @@ impl RouteFinder {
     fn visit(
         &mut self,
         vhost: &Vhost,
-        exchange: &Exchange,
+        exchange: &Arc<Exchange>,
         keys: &[&[u8]],
         properties: &Properties,
     ) {
         let router = exchange.router.read();
-        if router.reads_properties() || exchange.waiting.is_some() {
+        if router.reads_properties() || exchange.is_delayed {
             self.depends_on = DependsOn::Message;
         } else if router.reads_key() {
             self.depends_on = self.depends_on.max(DependsOn::Key);
         }
         let delay = |waiting| Some((waiting, parse_delay(properties.headers?.get("x-delay")?)?));
-        if let Some((waiting, delay_ms)) = exchange.waiting.as_ref().and_then(delay) {
-            self.routes.waits.push(Arc::clone(waiting));
+        if let Some((waiting, delay_ms)) = exchange
+            .store
+            .as_ref()
+            .filter(|_| exchange.is_delayed)
+            .and_then(delay)
+        {
+            self.routes.open.waits.push(Arc::clone(waiting));
             self.routes.delay_ms = delay_ms;
             self.routes.matches_later |= exchange.alternate.read().is_some();
             return router.route(keys, properties, &mut |_| self.routes.matches_later = true);
+        }
+        if exchange.deduplicates && !self.is_behind_gate {
+            return self.gates.push(exchange.clone());
         }
         let mut matched = false;
         router.route(keys, properties, &mut |destination| {
             matched = true;
             match destination {
-                Destination::Queue(queue) => self.routes.queues.push(queue.clone()),
+                Destination::Queue(queue) => self.routes.open.queues.push(queue.clone()),
                 Destination::Exchange(exchange) => self.pending.push(exchange.clone()),
             }
         });

@@ -57,8 +57,8 @@ impl Vhost {
         let routes = routes.ok_or_else(|| self.exchange_named(exchange).not_found())?;
         let mut itinerary = Itinerary {
             exchanges: Vec::new(),
-            queues: routes.queues.clone(),
-            waits_at: routes.waits.clone(),
+            queues: routes.queues().cloned().collect(),
+            waits_at: routes.waits().cloned().collect(),
             delay_ms: routes.delay_ms,
             is_routed: !routes.is_unroutable(),
         };

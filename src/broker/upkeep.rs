@@ -65,7 +65,7 @@ impl Node {
             let mut slot = self.lock_to_change(&queue);
             excess = excess.saturating_sub(slot.state.backlog.unwritten_bytes());
             if !slot.state.is_deleted() {
-                slot.state.backlog.spill(&mut writer);
+                slot.state.backlog.spill(&mut writer, self.clock.now());
                 self.paged.add(&queue);
                 written.push(queue.clone());
             }
@@ -90,7 +90,8 @@ impl Node {
             let context = Context {
                 now: self.clock.now(),
                 record: &mut Record::default(),
-                cache: &self.store.cache,
+                store: &self.store,
+                failure: None,
             };
             let mut writer = self.store.segments.writer();
             for queue in queues.into_values() {
@@ -157,6 +158,28 @@ impl Node {
                     .state
                     .backlog
                     .finish_merge(&merge, places);
+            }
+            let next_merge = || {
+                queue
+                    .slot
+                    .lock()
+                    .state
+                    .backlog
+                    .plan_key_merge(is_victim, self.clock.now())
+            };
+            while let Some(merge) = next_merge().filter(|_| !self.halted.is_cancelled()) {
+                let run = merge.write(segments, |keys| {
+                    queue
+                        .slot
+                        .lock()
+                        .state
+                        .backlog
+                        .sift_keys(keys, self.clock.now())
+                })?;
+                self.lock_to_change(&queue)
+                    .state
+                    .backlog
+                    .finish_key_merge(&merge, run);
             }
         }
         self.rewrite(rewrites)?;

@@ -197,7 +197,10 @@ impl Vhost {
             TopologyChange::Create(id, Definition::Queue(definition)) => {
                 let applied =
                     policies.applied_to(Subject::Queue(definition.kind), &definition.name);
-                let settings = QueueSettings::read(&applied.sources(definition.arguments.table()));
+                let settings = QueueSettings::read(
+                    definition.kind,
+                    &applied.sources(definition.arguments.table()),
+                );
                 let queue = Queue::new(id, definition, settings, applied, self, now);
                 node.churn.created.fetch_add(1, Ordering::Relaxed);
                 owned.extend(queue.definition.owner.map(|owner| (owner, id)));

@@ -56,7 +56,7 @@ impl Workers {
             if journal.needs_checkpoint() || node.store.segments.any_unused() {
                 node.checkpoint(false)?;
             }
-            journal.prepare_spare()?;
+            node.store.prepare_space()?;
             journal.upkeep.wait(UPKEEP_INTERVAL);
             Ok(())
         })?;

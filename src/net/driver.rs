@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use smallvec::SmallVec;
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep, sleep_until};
 use tracing::{debug, warn};
 
 use super::buffers::{self, BUFFER_BYTES, INPUT, OUTPUT};
@@ -28,6 +28,7 @@ pub struct Driver {
     connection: Connection,
     outlet: Arc<Outlet>,
     watchdog: Watchdog,
+    ack_timer: Option<Pin<Box<Sleep>>>,
     input: Vec<u8>,
     input_ended: bool,
     /// How much of the connection's output has been written.
@@ -65,6 +66,7 @@ impl Driver {
             connection: Connection::new(node.clone(), peer, outlet.clone()),
             outlet: outlet.clone(),
             watchdog: Watchdog::new(deadline),
+            ack_timer: None,
             input: Vec::new(),
             input_ended: false,
             written: 0,
@@ -100,6 +102,7 @@ impl Driver {
                 || written > 0
                 || stage != self.connection.stage()
                 || (read.is_none() && self.may_read(context))
+                || self.has_timed_out(context)
             {
                 continue;
             }
@@ -123,6 +126,21 @@ impl Driver {
         std::pin::pin!(tokio::task::yield_now())
             .poll(context)
             .map(Ok)
+    }
+
+    /// Otherwise has the task woken when a delivery may have.
+    fn has_timed_out(&mut self, context: &mut Context) -> bool {
+        let Some(time) = self.connection.next_timeout() else {
+            return false;
+        };
+        let deadline = self.node.clock.instant_of(time);
+        let timer = self
+            .ack_timer
+            .get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        if timer.deadline() != deadline {
+            timer.as_mut().reset(deadline);
+        }
+        timer.as_mut().poll(context).is_ready()
     }
 
     fn may_read(&mut self, context: &mut Context) -> bool {

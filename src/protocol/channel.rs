@@ -221,9 +221,7 @@ impl Channel {
                 .batch
                 .settle(&holder.queue, holder.consumer, parcel, outcome);
             transaction.taken.push(taken);
-            if let Some(count) = outcome.count() {
-                transaction.counts[count] += u64::from(parcel.count);
-            }
+            transaction.counts[outcome.count()] += u64::from(parcel.count);
         })?;
         transaction.settled += held - self.unacked.held_by_consumers;
         Ok(())
@@ -239,9 +237,7 @@ impl Channel {
     ) -> Result<(), AmqpError> {
         let held = self.unacked.held_by_consumers;
         self.unacked.take(tag, multiple, |holder, parcel, _| {
-            if let Some(count) = outcome.count() {
-                self.report.settled(count, parcel.count.into());
-            }
+            self.report.settled(outcome.count(), parcel.count.into());
             link.batch
                 .settle(&holder.queue, holder.consumer, parcel, outcome)
         })?;
@@ -261,7 +257,7 @@ impl Channel {
         if !requeue {
             return Err(AmqpError::not_implemented("requeue=false"));
         }
-        self.settle_now(0, true, Outcome::Requeue, link)
+        self.settle_now(0, true, Outcome::Return, link)
     }
 
     fn commit(&mut self, link: &mut Link, out: &mut Output) -> Result<(), AmqpError> {
@@ -270,7 +266,7 @@ impl Channel {
             .as_mut()
             .expect("the channel is transactional");
         link.has_published |= transaction.batch.has_messages();
-        let position = transaction.batch.commit_as_one(&link.node, true, link.now);
+        let position = transaction.batch.commit_as_one(&link.node, link.now);
         let position = position.ok_or_else(|| {
             AmqpError::precondition_failed("a queue is full, so the transaction was not committed")
         })?;
@@ -303,8 +299,18 @@ impl Channel {
         self.incoming = Incoming::default();
         let consumers = self.subscriptions.ids();
         self.halt(&consumers, link, out);
-        self.settle_now(0, true, Outcome::Requeue, link)
-            .expect("tag 0 is always known");
+        let is_stopping = link.node.is_draining() || link.node.stopping.is_cancelled();
+        self.settle_now(
+            0,
+            true,
+            if is_stopping {
+                Outcome::Requeue
+            } else {
+                Outcome::Fail
+            },
+            link,
+        )
+        .expect("tag 0 is always known");
         if !link.batch.is_empty() {
             link.position = link
                 .position

@@ -69,13 +69,7 @@ impl Channels {
             ),
             (FrameKind::Method, Expects::Method) => {
                 let method = parse_method(frame.payload)?;
-                let failed = |requeue| {
-                    if requeue {
-                        Outcome::Requeue
-                    } else {
-                        Outcome::Reject
-                    }
-                };
+                let back_as = |requeue, outcome| if requeue { outcome } else { Outcome::Reject };
                 let handled = match method {
                     Method::BasicPublish(_) if link.node.alarms.is_raised() => {
                         self.block(frame, out);
@@ -85,12 +79,18 @@ impl Channels {
                     Method::BasicAck(ack) => {
                         channel.settle(ack.delivery_tag, ack.multiple, Outcome::Remove, link)
                     }
-                    Method::BasicNack(nack) => {
-                        channel.settle(nack.delivery_tag, nack.multiple, failed(nack.requeue), link)
-                    }
-                    Method::BasicReject(reject) => {
-                        channel.settle(reject.delivery_tag, false, failed(reject.requeue), link)
-                    }
+                    Method::BasicNack(nack) => channel.settle(
+                        nack.delivery_tag,
+                        nack.multiple,
+                        back_as(nack.requeue, Outcome::Return),
+                        link,
+                    ),
+                    Method::BasicReject(reject) => channel.settle(
+                        reject.delivery_tag,
+                        false,
+                        back_as(reject.requeue, Outcome::Fail),
+                        link,
+                    ),
                     _ => self.other_method(frame, method, out),
                 };
                 if handled.is_ok() {
@@ -252,11 +252,11 @@ impl Channels {
             {
                 let refused = &receipt.refused[receipt
                     .refused
-                    .partition_point(|ticket| ticket.channel < *number)..];
+                    .partition_point(|(ticket, _)| ticket.channel < *number)..];
                 let own = refused
                     .iter()
-                    .take_while(|ticket| ticket.channel == *number);
-                confirms.applied(receipt.publish_position, own.map(|ticket| ticket.seq));
+                    .take_while(|(ticket, _)| ticket.channel == *number);
+                confirms.applied(receipt.publish_position, own.map(|(ticket, _)| ticket.seq));
             }
         }
     }

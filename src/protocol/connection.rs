@@ -14,7 +14,7 @@ use super::handshake::{Handshake, Refusal};
 use super::link::{Link, Output};
 use super::{Fault, parse_method};
 use crate::broker::{Node, Pacer};
-use crate::clock::Millis;
+use crate::clock::{Millis, NEVER};
 use crate::error::AmqpError;
 use crate::gather::Gather;
 use crate::peer::Peer;
@@ -142,6 +142,11 @@ impl Connection {
             link.has_published = link.has_published && self.node.store.is_congested();
             link.has_published
         })
+    }
+
+    /// When `advance` must be called, as a delivery may have timed out.
+    pub fn next_timeout(&self) -> Option<Millis> {
+        Some(self.channels.as_ref()?.link.next_timeout.get()).filter(|time| *time != NEVER)
     }
 
     pub fn pacer(&mut self) -> Option<&mut Pacer> {
@@ -333,7 +338,13 @@ impl Connection {
             }
         }
         if let Some(channels) = &mut self.channels {
-            if let Err(fault) = channels.resume_waiting(&mut self.out) {
+            let is_late = now >= channels.link.next_timeout.get();
+            let enforced = if is_late {
+                channels.enforce_timeouts(&mut self.out)
+            } else {
+                Ok(())
+            };
+            if let Err(fault) = enforced.and_then(|()| channels.resume_waiting(&mut self.out)) {
                 channels.commit();
                 channels.link.waiting.clear();
                 self.refuse(Refusal::Close(fault));

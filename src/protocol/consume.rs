@@ -138,8 +138,10 @@ impl Channel {
         };
         let vhost = link.session.vhost.clone();
         let what = vhost.queue_named(queue.name());
-        let ConsumerSettings { priority } =
-            ConsumerSettings::from_arguments(consume.arguments, &what)?;
+        let ConsumerSettings {
+            priority,
+            timeout_ms,
+        } = ConsumerSettings::from_arguments(consume.arguments, &what)?;
 
         let (id, prefetch) = (ConsumerId(link.node.new_id()), self.subscriptions.prefetch);
         let consumer = Consumer {
@@ -151,7 +153,13 @@ impl Channel {
             prefetch,
             priority,
         };
-        if !link.with_queue(&queue, |state, _| state.add_consumer(consumer))? {
+        let (is_let_in, queue_timeout_ms) = link.with_queue(&queue, |state, _| {
+            (
+                state.add_consumer(consumer),
+                state.backlog.settings().consumer_timeout_ms,
+            )
+        })?;
+        if !is_let_in {
             return Err(AmqpError::access_refused(format!(
                 "{what} in exclusive use"
             )));
@@ -188,6 +196,7 @@ impl Channel {
                 holder: Arc::new(Holder {
                     queue,
                     consumer: Some(id),
+                    timeout_ms: link.timeout_ms(timeout_ms.or(queue_timeout_ms)),
                 }),
             },
         );
@@ -342,7 +351,10 @@ impl Channel {
         };
         self.report
             .handed_out(how, run.parcel.count.into(), redelivered);
-        let before = out.bytes.len();
+        let (before, deadline) = (out.bytes.len(), holder.deadline(link.now));
+        if !no_ack {
+            link.note_deadline(deadline);
+        }
         for (seq, (message, _)) in run.parcel.seqs().zip(Message::each(&run.data)) {
             *last_delivery_tag += 1;
             let (
@@ -361,15 +373,15 @@ impl Channel {
                 routing_key,
             }
             .encode(self.number, out.frames());
-            out.content(
-                self.number,
-                link.session.frame_max,
-                &message,
-                Some(&run.data),
-            );
+            out.delivered_content(self.number, link.session.frame_max, &message, run);
             if !no_ack {
-                self.unacked
-                    .push(delivery_tag, holder, &run.parcel, seq, message.body.len());
+                self.unacked.push(
+                    delivery_tag,
+                    (holder, deadline),
+                    &run.parcel,
+                    seq,
+                    message.body.len(),
+                );
             }
         }
         out.delivery_bytes += out.bytes.len() - before;
@@ -388,13 +400,14 @@ impl Channel {
         }
         let (queue, outlet) = (self.queue_to_read(get.queue, link)?, link.outlet.clone());
         let is_draining = link.node.is_draining();
-        let (got, remaining) = link.with_queue(&queue, |state, context| {
+        let (got, remaining, timeout_ms) = link.with_queue(&queue, |state, context| {
             if is_draining {
-                return (Got::Empty, 0);
+                return (Got::Empty, 0, None);
             }
             (
                 state.get(&outlet, self.number, get.no_ack, context),
-                state.message_count(),
+                state.message_count(context.now),
+                state.backlog.settings().consumer_timeout_ms,
             )
         })?;
         match got {
@@ -428,20 +441,18 @@ impl Channel {
                     message_count: clamped(remaining),
                 }
                 .encode(self.number, out.frames());
-                out.content(
-                    self.number,
-                    link.session.frame_max,
-                    &message,
-                    Some(&run.data),
-                );
+                out.delivered_content(self.number, link.session.frame_max, &message, &run);
                 if !get.no_ack {
                     let holder = Arc::new(Holder {
                         queue,
                         consumer: None,
+                        timeout_ms: link.timeout_ms(timeout_ms),
                     });
+                    let deadline = holder.deadline(link.now);
+                    link.note_deadline(deadline);
                     self.unacked.push(
                         delivery_tag,
-                        &holder,
+                        (&holder, deadline),
                         &run.parcel,
                         run.parcel.first_seq,
                         message.body.len(),

@@ -1,21 +1,24 @@
 //! What the channels of one connection share.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use leveret_codec::{
-    BasicPublish, ContentHeader, FRAME_END, FRAME_OVERHEAD, FrameKind, frame_header,
+    BasicPublish, ContentHeader, FRAME_END, FRAME_OVERHEAD, FrameKind, Properties, TableBuf, Value,
+    frame_header,
 };
 
 use crate::access::{Resource, Right, Rights};
 use crate::broker::{Batch, Client, Node, Pacer, Queue, RouteFinder, Vhost};
 use crate::catalog::Id;
-use crate::clock::Millis;
+use crate::clock::{Millis, NEVER};
 use crate::error::AmqpError;
 use crate::gather::Gather;
-use crate::queue::{Context, Message, Outlet, State};
+use crate::queue::{Context, Message, Outlet, Run, State};
 use crate::store::Position;
 
+const DELIVERY_COUNT: &[u8] = b"x-delivery-count";
 /// Past this many bytes of unwritten answers, the client must read before it is heard again.
 const BACKED_UP_BYTES: usize = 1024 * 1024;
 
@@ -49,6 +52,8 @@ pub struct Link {
     /// It has published since the store last had room, so it must wait if the store is congested.
     pub has_published: bool,
     pub pacer: Pacer,
+    /// No delivery times out before this.
+    pub next_timeout: Cell<Millis>,
     /// It has declared an exclusive queue at some time.
     pub owns_queues: bool,
 }
@@ -74,6 +79,7 @@ impl Link {
             waiting: Vec::new(),
             has_published: false,
             pacer: Pacer::default(),
+            next_timeout: Cell::new(NEVER),
             owns_queues: false,
         }
     }
@@ -92,6 +98,15 @@ impl Link {
         rights.check_binding(source, destination, key, |source| {
             vhost.is_topic_exchange(source)
         })
+    }
+
+    /// How long a delivery may stay unacknowledged, given what its consumer or queue says.
+    pub fn timeout_ms(&self, own: Option<u64>) -> u64 {
+        own.unwrap_or(self.node.config.consumer_timeout.as_millis() as u64)
+    }
+
+    pub fn note_deadline(&self, deadline: Millis) {
+        self.next_timeout.update(|next| next.min(deadline));
     }
 
     /// Works on a queue, which must still exist.
@@ -119,6 +134,43 @@ impl Output {
 
     pub fn is_backed_up(&self) -> bool {
         self.bytes.len() > self.delivery_bytes + BACKED_UP_BYTES
+    }
+
+    /// Appends the header and body of a message of `run`, with its count of earlier deliveries.
+    #[inline]
+    pub fn delivered_content(
+        &mut self,
+        channel: u16,
+        frame_max: u32,
+        message: &Message,
+        run: &Run,
+    ) {
+        if run.parcel.deliveries == 0 {
+            return self.content(channel, frame_max, message, Some(&run.data));
+        }
+        let (properties, mut encoded) = (message.parsed_properties(), Vec::new());
+        let others = properties
+            .headers
+            .unwrap_or_default()
+            .iter()
+            .filter(|(name, _)| *name != DELIVERY_COUNT);
+        let headers: TableBuf = others
+            .chain([(DELIVERY_COUNT, Value::I64(run.parcel.deliveries.into()))])
+            .collect();
+        Properties {
+            headers: Some(headers.as_table()),
+            ..properties
+        }
+        .encode(&mut encoded);
+        self.content(
+            channel,
+            frame_max,
+            &Message {
+                properties: &encoded,
+                ..*message
+            },
+            Some(&run.data),
+        );
     }
 
     /// Appends a message's header and body. A large body is shared with its `owner`, if it has one.

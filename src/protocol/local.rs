@@ -252,7 +252,11 @@ impl LocalChannel {
 
 impl Drop for LocalChannel {
     fn drop(&mut self) {
-        if let Some(channels) = self.channels.take() {
+        if let Some(mut channels) = self.channels.take() {
+            for channel in channels.open.values_mut() {
+                // It was only looked at, which does not count as a delivery.
+                let _ = channel.settle(0, true, Outcome::Requeue, &mut channels.link);
+            }
             channels.release(&mut self.out);
         }
     }

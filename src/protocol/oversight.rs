@@ -61,10 +61,20 @@ impl Channels {
             })
             .collect();
         refused.into_iter().try_for_each(|(number, error)| {
-            let channel = self.open.get_mut(&number).expect("the channel is open");
-            self.deferred_bytes -= channel.abandon_wait();
-            self.refuse(number, Fault::of(BasicConsume::ID)(error), out)
+            self.interrupt(number, Fault::of(BasicConsume::ID)(error), out)
         })
+    }
+
+    /// Closes an open channel, whatever it is waiting for.
+    pub(super) fn interrupt(
+        &mut self,
+        number: u16,
+        fault: Fault,
+        out: &mut Output,
+    ) -> Result<(), Fault> {
+        let channel = self.open.get_mut(&number).expect("the channel is open");
+        self.deferred_bytes -= channel.abandon_wait();
+        self.refuse(number, fault, out)
     }
 
     /// Keeps a publish, and all that follows it on its channel, until the alarm is over.

@@ -6,14 +6,29 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::broker::Queue;
+use crate::clock::Millis;
 use crate::error::AmqpError;
 use crate::queue::bits::mask;
 use crate::queue::{ConsumerId, Parcel};
+
+/// Deliveries within this time may share a deadline.
+const TIMEOUT_STEP_MS: u64 = 250;
 
 /// Who a message was handed to: a consumer, or a `basic.get`.
 pub struct Holder {
     pub queue: Arc<Queue>,
     pub consumer: Option<ConsumerId>,
+    /// How long it may hold a delivery.
+    pub timeout_ms: u64,
+}
+
+impl Holder {
+    /// For a delivery made now.
+    pub fn deadline(&self, now: Millis) -> Millis {
+        (now + 1)
+            .next_multiple_of(TIMEOUT_STEP_MS)
+            .saturating_add(self.timeout_ms)
+    }
 }
 
 #[derive(Default)]
@@ -32,6 +47,8 @@ struct Chunk {
     first_seq: u64,
     lane: u16,
     persistent: bool,
+    deliveries: u32,
+    deadline: Millis,
     len: u32,
     /// Bit `n` is set while the `n`th delivery is not settled.
     open: u64,
@@ -52,14 +69,17 @@ impl Unacked {
     pub fn push(
         &mut self,
         tag: u64,
-        holder: &Arc<Holder>,
+        (holder, deadline): (&Arc<Holder>, Millis),
         parcel: &Parcel,
         seq: u64,
         body_len: usize,
     ) {
         let (
             &Parcel {
-                lane, persistent, ..
+                lane,
+                persistent,
+                deliveries,
+                ..
             },
             size,
         ) = (parcel, body_len as u32);
@@ -69,7 +89,8 @@ impl Unacked {
                 last.first_tag + u64::from(last.len),
                 last.first_seq + u64::from(last.len),
             ) == (tag, seq)
-            && (last.lane, last.persistent) == (lane, persistent)
+            && (last.lane, last.persistent, last.deliveries, last.deadline)
+                == (lane, persistent, deliveries, deadline)
             && last.len < u64::BITS
             && last.open != 0
             && Arc::ptr_eq(&last.holder, holder)
@@ -90,6 +111,8 @@ impl Unacked {
             first_seq: seq,
             lane,
             persistent,
+            deliveries,
+            deadline,
             len: 1,
             open: 1,
             sizes,
@@ -130,6 +153,7 @@ impl Unacked {
                 let parcel = Parcel {
                     lane: chunk.lane,
                     persistent: chunk.persistent,
+                    deliveries: chunk.deliveries,
                     count: run.len() as u32,
                     first_seq: chunk.first_seq + u64::from(start),
                     body_bytes: run.clone().map(|index| u64::from(chunk.size(index))).sum(),
@@ -164,6 +188,13 @@ impl Unacked {
             0
         };
         chunk.open |= bits;
+    }
+
+    /// With the timeout that it comes from.
+    pub fn first_deadline(&self) -> Option<(Millis, u64)> {
+        let open = self.chunks.iter().filter(|chunk| chunk.open != 0);
+        open.map(|chunk| (chunk.deadline, chunk.holder.timeout_ms))
+            .min()
     }
 
     /// Forgets settled deliveries.

@@ -22,7 +22,9 @@ const SPAN_OVERHEAD_BYTES: usize = 192;
 pub struct Summary {
     pub count: u32,
     pub body_bytes: u64,
-    pub shortest_ttl_ms: Option<u64>,
+    shortest_ttl_ms: Option<u64>,
+    /// In a lane's block, all messages have notes or none has.
+    first_noted_deadline: Option<Millis>,
 }
 
 impl Summary {
@@ -31,6 +33,14 @@ impl Summary {
         self.count += 1;
         self.body_bytes += message.body.len() as u64;
         self.shortest_ttl_ms = shorter(self.shortest_ttl_ms, message.ttl_ms);
+        if let Some(note) = message.note() {
+            self.first_noted_deadline = shorter(self.first_noted_deadline, Some(note.deadline));
+        }
+    }
+
+    pub fn first_deadline(&self, head: &BlockHead) -> Millis {
+        self.first_noted_deadline
+            .unwrap_or_else(|| head.deadline_after(self.shortest_ttl_ms))
     }
 }
 
@@ -101,7 +111,14 @@ impl BlockHead {
     }
 
     #[inline]
-    pub fn deadline(&self, message_ttl_ms: Option<u64>) -> Millis {
+    pub fn deadline(&self, message: &Message) -> Millis {
+        message
+            .note()
+            .map_or_else(|| self.deadline_after(message.ttl_ms), |note| note.deadline)
+    }
+
+    #[inline]
+    fn deadline_after(&self, message_ttl_ms: Option<u64>) -> Millis {
         shorter(self.queue_ttl_ms, message_ttl_ms).map_or(NEVER, |ttl| self.entered + ttl)
     }
 }

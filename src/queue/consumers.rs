@@ -65,9 +65,18 @@ pub struct Consumers {
     /// Set only where there is a single active consumer.
     active: Option<ConsumerId>,
     standby: VecDeque<ConsumerId>,
+    /// Whether priorities choose the single active consumer.
+    follows_priority: bool,
 }
 
 impl Consumers {
+    pub fn new(follows_priority: bool) -> Self {
+        Self {
+            follows_priority,
+            ..Self::default()
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }
@@ -95,8 +104,9 @@ impl Consumers {
                 status: Status::Standby,
             },
         );
-        if single_active && *self.active.get_or_insert(id) != id {
+        if single_active {
             self.standby.push_back(id);
+            self.choose_active();
         } else {
             self.join_turns(id, Status::Standby);
         }
@@ -104,17 +114,17 @@ impl Consumers {
 
     /// Stops its deliveries without handing over, so that what it holds can be requeued first.
     pub fn halt(&mut self, id: ConsumerId) {
-        match self
-            .entries
-            .get_mut(&id)
-            .map(|entry| std::mem::replace(&mut entry.status, Status::Halted))
+        self.leave_turns(id, Status::Halted);
+        self.standby.retain(|other| *other != id);
+    }
+
+    fn leave_turns(&mut self, id: ConsumerId, status: Status) {
+        let entry = self.entries.get_mut(&id);
+        if entry.is_some_and(|entry| std::mem::replace(&mut entry.status, status) == Status::InTurn)
         {
-            Some(Status::Standby) => self.standby.retain(|other| *other != id),
-            Some(Status::InTurn) => self
-                .turns
+            self.turns
                 .iter_mut()
-                .for_each(|(_, turn)| turn.retain(|other| *other != id)),
-            _ => {}
+                .for_each(|(_, turn)| turn.retain(|other| *other != id));
         }
         self.turns.retain(|(_, turn)| !turn.is_empty());
     }
@@ -122,13 +132,46 @@ impl Consumers {
     /// Tells whether it was there.
     pub fn remove(&mut self, id: ConsumerId) -> bool {
         self.halt(id);
-        if self.active == Some(id) {
-            self.active = self.standby.pop_front();
-            if let Some(next) = self.active {
-                self.join_turns(next, Status::Standby);
+        self.active.take_if(|active| *active == id);
+        let was_there = self.entries.remove(&id).is_some();
+        self.choose_active();
+        was_there
+    }
+
+    /// The single active consumer gives way to a higher priority only once it holds nothing.
+    fn choose_active(&mut self) {
+        let rank = |id: &ConsumerId| {
+            if self.follows_priority {
+                self.entries[id].consumer.priority
+            } else {
+                0
             }
+        };
+        let next = self
+            .standby
+            .iter()
+            .copied()
+            .enumerate()
+            .rev()
+            .max_by_key(|(_, id)| rank(id));
+        let next = next.filter(|(_, id)| self.active.is_none_or(|active| rank(id) > rank(&active)));
+        if let Some((index, next)) = next {
+            if let Some(active) = self.active {
+                if self.entries[&active].status == Status::Halted {
+                    return;
+                }
+                self.leave_turns(active, Status::Standby);
+                if self.entries[&active].unacked > 0 {
+                    return;
+                }
+                self.standby.push_back(active);
+            }
+            self.standby.remove(index);
+            self.active = Some(next);
         }
-        self.entries.remove(&id).is_some()
+        if let Some(active) = self.active {
+            self.join_turns(active, Status::Standby);
+        }
     }
 
     pub fn cancel_all(&mut self) {
@@ -145,6 +188,8 @@ impl Consumers {
             entry.unacked -= u64::from(count);
             if entry.status == Status::Full {
                 self.join_turns(id, Status::Full);
+            } else if entry.status == Status::Standby && entry.unacked == 0 {
+                self.choose_active();
             }
         }
     }
@@ -161,6 +206,10 @@ impl Consumers {
         else {
             return;
         };
+        if entry.credit() == 0 {
+            entry.status = Status::Full;
+            return;
+        }
         entry.status = Status::InTurn;
         let priority = entry.consumer.priority;
         let index = self
@@ -212,7 +261,7 @@ impl Consumers {
                     .expect("a consumer in turn exists");
                 let share = match (turn.len() as u64, backlog.ready_count()) {
                     (1, _) => u32::MAX,
-                    (_, ready) if ready < STRICT_TURNS_BELOW => 1,
+                    (_, ready) if ready < STRICT_TURNS_BELOW && backlog.groups.is_none() => 1,
                     (consumers, ready) => (ready / consumers).clamp(1, LARGEST_SHARE) as u32,
                 }
                 .min(entry.credit());

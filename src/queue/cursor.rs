@@ -19,12 +19,14 @@ use crate::store::{Charge, Memory};
 /// Enough for the page being delivered, the one after it, one for dead letters and one for expiry.
 pub const CACHED_PAGES: usize = 4;
 
-/// Consecutive messages of one lane that are all persistent or all transient.
+/// Consecutive messages of one lane that are alike.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parcel {
     pub lane: u16,
     pub persistent: bool,
     pub count: u32,
+    /// How often each has been given back, where the queue counts that.
+    pub deliveries: u32,
     pub first_seq: u64,
     pub body_bytes: u64,
 }
@@ -50,6 +52,7 @@ impl Parcel {
     pub fn extend(&mut self, next: &Self) -> bool {
         let follows = (self.lane, self.persistent, self.seqs().end)
             == (next.lane, next.persistent, next.first_seq)
+            && self.deliveries == next.deliveries
             && self.count.checked_add(next.count).is_some();
         if follows {
             self.count += next.count;
@@ -70,6 +73,20 @@ pub struct Tally {
     pub count: u64,
     pub body_bytes: u64,
     pub persistent_bytes: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, parcel: &Parcel) {
+        self.count += u64::from(parcel.count);
+        self.body_bytes += parcel.body_bytes;
+        self.persistent_bytes += parcel.persistent_bytes();
+    }
+
+    pub fn subtract(&mut self, parcel: &Parcel) {
+        self.count -= u64::from(parcel.count);
+        self.body_bytes -= parcel.body_bytes;
+        self.persistent_bytes -= parcel.persistent_bytes();
+    }
 }
 
 #[derive(Default)]
@@ -118,16 +135,12 @@ impl Cursor {
 
     pub fn add_ready(&mut self, parcel: &Parcel) {
         self.ready.insert(parcel.seqs());
-        self.tally.count += u64::from(parcel.count);
-        self.tally.body_bytes += parcel.body_bytes;
-        self.tally.persistent_bytes += parcel.persistent_bytes();
+        self.tally.add(parcel);
     }
 
     pub fn claim(&mut self, parcel: &Parcel) {
         self.ready.remove(parcel.seqs());
-        self.tally.count -= u64::from(parcel.count);
-        self.tally.body_bytes -= parcel.body_bytes;
-        self.tally.persistent_bytes -= parcel.persistent_bytes();
+        self.tally.subtract(parcel);
     }
 
     pub fn claim_all(&mut self) -> (RangeSet<u64>, Tally) {
@@ -163,6 +176,14 @@ impl Cursor {
         }
     }
 
+    /// How many of these messages, which are alive, are ready.
+    pub fn count_ready(&self, seqs: &Range<u64>) -> u64 {
+        self.ready
+            .overlapping(seqs)
+            .map(|ready| ready.end.min(seqs.end) - ready.start.max(seqs.start))
+            .sum()
+    }
+
     /// The first run of ready messages of `span` from `seq` on.
     pub fn ready_in(&self, span: &Span, seq: u64) -> Option<Range<u64>> {
         let rest = seq..span.seqs().end;
@@ -171,7 +192,7 @@ impl Cursor {
     }
 
     /// Reads from the start of `seqs` to the end of its block at most, while `accept` agrees.
-    /// `accept` sees each message's deadline, body length and encoded length.
+    /// `accept` sees each message, its deadline and its encoded length.
     /// Returns nothing if the messages must first be loaded.
     #[inline]
     pub fn read(
@@ -179,7 +200,7 @@ impl Cursor {
         lane: u16,
         span: &Span,
         seqs: Range<u64>,
-        mut accept: impl FnMut(Millis, usize, usize) -> bool,
+        mut accept: impl FnMut(&Message, Millis, usize) -> bool,
     ) -> Option<Run> {
         let block = span
             .block()
@@ -201,11 +222,7 @@ impl Cursor {
         while seq < end_seq {
             let mut after = rest;
             let message = Message::decode(&mut after);
-            if !accept(
-                head.deadline(message.ttl_ms),
-                message.body.len(),
-                rest.len() - after.len(),
-            ) {
+            if !accept(&message, head.deadline(&message), rest.len() - after.len()) {
                 break;
             }
             (rest, seq, body_bytes) = (after, seq + 1, body_bytes + message.body.len() as u64);
@@ -217,6 +234,7 @@ impl Cursor {
             lane,
             persistent: head.persistent,
             count,
+            deliveries: 0,
             first_seq: seqs.start,
             body_bytes,
         };

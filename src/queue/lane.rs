@@ -3,19 +3,56 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 
+use rangemap::RangeMap;
+use serde::{Deserialize, Serialize};
+
 use super::block::Block;
 use super::page::{self, Owner, PAGE_BYTES, PAGE_SEQS};
 use super::span::{Content, Span};
+use crate::clock::Millis;
 use crate::store::SegmentWriter;
 
 /// The pages that start within one section of sequence numbers share a row.
 const SECTION_SEQS: u64 = 64 * 1024;
+
+/// The lanes of messages that are parked for a time, and for good.
+pub const PARKED: u16 = 1;
+pub const KEPT: u16 = 2;
+
+#[inline]
+pub fn is_parking(lane: u16) -> bool {
+    matches!(lane, PARKED | KEPT)
+}
+
+/// Higher lanes are delivered first. Each level of priority has one for new messages, and above
+/// it one for those that are back from a delayed retry. Most queues use only lane 0.
+#[inline]
+pub fn lane_of(level: u8, is_retry: bool) -> u16 {
+    match 2 * u16::from(level) + u16::from(is_retry) {
+        0 => 0,
+        rank => KEPT + rank,
+    }
+}
+
+pub fn level_of(lane: u16) -> u8 {
+    (lane.saturating_sub(KEPT) / 2) as u8
+}
+
+/// What is known of messages that were given back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Return {
+    pub deliveries: u32,
+    /// They wait in their place for a retry until then.
+    pub until: Millis,
+}
 
 #[derive(Default)]
 pub struct Lane {
     /// None is without a live message.
     spans: VecDeque<Span>,
     pub next_seq: u64,
+    /// Only of live messages.
+    pub returns: RangeMap<u64, Return>,
     /// The body bytes of the persistent messages that are alive.
     pub persistent_bytes: u64,
     /// Sections whose rows are out of date.
@@ -70,7 +107,27 @@ impl Lane {
         self.spans.push_back(span);
     }
 
+    /// Shortens `seqs` to those that have been given back as its first has, and tells how that is.
+    #[inline]
+    pub fn narrow_to_like_returns(&self, seqs: &mut Range<u64>) -> Option<Return> {
+        if self.returns.is_empty() {
+            return None;
+        }
+        let (range, returned) = self.returns.overlapping(seqs.clone()).next()?;
+        let is_first = range.start <= seqs.start;
+        seqs.end = seqs.end.min(if is_first { range.end } else { range.start });
+        is_first.then_some(*returned)
+    }
+
+    #[inline]
+    pub fn retry_time(&self, seq: u64) -> Millis {
+        self.returns.get(&seq).map_or(0, |returned| returned.until)
+    }
+
     pub fn remove(&mut self, seqs: Range<u64>) {
+        if !self.returns.is_empty() {
+            self.returns.remove(seqs.clone());
+        }
         let first = self.index_from(seqs.start);
         // Only the spans at either end can keep messages, so those that go are adjacent.
         let mut emptied: Option<Range<usize>> = None;

@@ -1,13 +1,20 @@
 //! One message, in the form that it has in memory, in the journal and in segments alike.
 
 use bytes::{Buf, BufMut};
+use leveret_codec::{Properties, Value};
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+use super::note::Note;
 use crate::clock::Millis;
+use crate::store;
 
 const HAS_TTL: u8 = 1;
 const HAS_DUE: u8 = 2;
 const HAS_BLIND_KEYS: u8 = 4;
 const DEAD_LETTERED: u8 = 8;
+const HAS_NOTE: u8 = 16;
+/// The most that the optional fields take, beside their contents.
+const OPTIONAL_BYTES: usize = 24;
 /// Flags, then the lengths of exchange, routing key, properties and body.
 const HEADER_BYTES: usize = 11;
 
@@ -26,17 +33,20 @@ pub struct Message<'a> {
     pub blind_keys: &'a [u8],
     /// Its death headers are this broker's own.
     pub dead_lettered: bool,
+    /// An encoded `Note`, or nothing.
+    pub note: &'a [u8],
 }
 
 impl<'a> Message<'a> {
     /// An upper bound on what `encode` appends.
     pub fn encoded_len(&self) -> usize {
-        let extras = if self.ttl_ms.is_some() || self.due.is_some() || !self.blind_keys.is_empty() {
-            20
-        } else {
-            0
-        };
+        let is_plain = self.ttl_ms.is_none()
+            && self.due.is_none()
+            && self.blind_keys.is_empty()
+            && self.note.is_empty();
+        let extras = if is_plain { 0 } else { OPTIONAL_BYTES };
         let fields = [
+            self.note,
             self.blind_keys,
             self.exchange,
             self.routing_key,
@@ -53,7 +63,8 @@ impl<'a> Message<'a> {
         header[0] = flag(self.ttl_ms.is_some(), HAS_TTL)
             | flag(self.due.is_some(), HAS_DUE)
             | flag(!self.blind_keys.is_empty(), HAS_BLIND_KEYS)
-            | flag(self.dead_lettered, DEAD_LETTERED);
+            | flag(self.dead_lettered, DEAD_LETTERED)
+            | flag(!self.note.is_empty(), HAS_NOTE);
         header[1] = self.exchange.len() as u8;
         header[2] = self.routing_key.len() as u8;
         header[3..7].copy_from_slice(&(self.properties.len() as u32).to_le_bytes());
@@ -65,9 +76,11 @@ impl<'a> Message<'a> {
         if let Some(due) = self.due {
             out.put_u64_le(due);
         }
-        if !self.blind_keys.is_empty() {
-            out.put_u32_le(self.blind_keys.len() as u32);
-            out.extend_from_slice(self.blind_keys);
+        for field in [self.blind_keys, self.note] {
+            if !field.is_empty() {
+                out.put_u32_le(field.len() as u32);
+                out.extend_from_slice(field);
+            }
         }
         out.extend_from_slice(self.exchange);
         out.extend_from_slice(self.routing_key);
@@ -85,18 +98,25 @@ impl<'a> Message<'a> {
         let flags = header[0];
         let ttl_ms = (flags & HAS_TTL != 0).then(|| rest.get_u64_le());
         let due = (flags & HAS_DUE != 0).then(|| rest.get_u64_le());
-        let blind_len = if flags & HAS_BLIND_KEYS != 0 {
-            rest.get_u32_le()
-        } else {
-            0
+        let mut optional = |flag: u8| {
+            let len = if flags & flag != 0 {
+                rest.get_u32_le()
+            } else {
+                0
+            };
+            let (field, after) = rest.split_at(len as usize);
+            rest = after;
+            field
         };
+        let (blind_keys, note) = (optional(HAS_BLIND_KEYS), optional(HAS_NOTE));
         let mut field = |len: u32| {
             let (field, after) = rest.split_at(len as usize);
             rest = after;
             field
         };
         let message = Self {
-            blind_keys: field(blind_len),
+            blind_keys,
+            note,
             exchange: field(header[1].into()),
             routing_key: field(header[2].into()),
             properties: field((&header[3..7]).get_u32_le()),
@@ -107,6 +127,28 @@ impl<'a> Message<'a> {
         };
         *bytes = rest;
         message
+    }
+
+    pub fn parsed_properties(&self) -> Properties<'a> {
+        Properties::parse(self.properties).expect("they were checked when published")
+    }
+
+    pub fn header(&self, name: &[u8]) -> Option<Value<'a>> {
+        self.parsed_properties().headers?.get(name)
+    }
+
+    #[inline]
+    pub fn note(&self) -> Option<Note> {
+        (!self.note.is_empty()).then(|| read_note(self.note))
+    }
+
+    #[inline]
+    pub fn deliveries(&self) -> u32 {
+        if self.note.is_empty() {
+            0
+        } else {
+            read_note(self.note).deliveries
+        }
     }
 
     /// Each of the messages that follow one another in `bytes`, with its encoded form.
@@ -121,5 +163,22 @@ impl<'a> Message<'a> {
                 )
             })
         })
+    }
+}
+
+#[cold]
+fn read_note(mut note: &[u8]) -> Note {
+    store::decode(&mut note).expect("a checksum guarded it")
+}
+
+/// Identifies a header's value. Integers are equal whatever their widths. Hashes are stored.
+pub fn hash_value(value: Value, seed: u64) -> u128 {
+    match (value.as_bytes(), value.as_integer()) {
+        (Some(bytes), _) => xxh3_128_with_seed(bytes, seed),
+        (_, Some(number)) => xxh3_128_with_seed(&number.to_le_bytes(), !seed),
+        _ => {
+            let table = leveret_codec::TableBuf::from_iter([("", value)]);
+            xxh3_128_with_seed(table.as_table().as_bytes(), !seed << 8)
+        }
     }
 }

@@ -2,16 +2,28 @@
 //!
 //! `stored` is the half that is journalled. All else is the dispatch half, which is rebuilt at start.
 
+mod admission;
 mod backlog;
 pub mod bits;
 mod block;
 mod consumers;
 mod cursor;
+mod delivery;
+mod errands;
+mod groups;
+mod key_run;
+mod keys;
 mod lane;
+mod limits;
+mod line;
 mod message;
+#[cfg(test)]
+mod model_test;
+mod note;
 mod outlet;
 mod page;
 mod paging;
+mod runs;
 mod snapshot;
 mod span;
 mod stats;
@@ -25,14 +37,18 @@ pub use self::block::{Draft, Payload, Summary};
 use self::consumers::Consumers;
 pub use self::consumers::{Consumer, ConsumerId};
 pub use self::cursor::{Parcel, Run};
+pub use self::errands::{Errands, Home};
+use self::groups::Groups;
+
 pub use self::message::Message;
+pub use self::note::{Note, ParkReason, Purpose};
 pub use self::outlet::{Event, EventKind, Outlet};
 pub use self::page::Load;
 pub use self::paging::Rewrite;
 use self::stats::Meter;
 pub use self::stats::QueueStats;
-pub use self::timetable::Due;
-use crate::arguments::{DeadLetterTarget, Overflow, QueueSettings};
+use self::stored::Fate;
+use crate::arguments::{Overflow, QueueSettings};
 use crate::clock::{Millis, NEVER};
 use crate::death::DeathReason;
 use crate::stats::Count;
@@ -42,10 +58,14 @@ use crate::store::Position;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
     Remove,
+    /// Back to the queue through no fault of theirs, as when the broker stops. It is not counted.
     Requeue,
+    /// Back by a nack.
+    Return,
+    /// Back by a reject, or with a lost channel.
+    Fail,
+    /// Rejected or nacked for good.
     Reject,
-    /// They were dying, and have been dead-lettered.
-    Depart,
 }
 
 pub enum Got {
@@ -62,31 +82,9 @@ pub enum Got {
 #[derive(Default)]
 pub struct Chores {
     pub loads: Vec<Load>,
-    pub dead_letters: Option<(DeadLetterTarget, Vec<(Run, DeathReason)>)>,
-    pub due: Option<Due>,
+    pub errands: Option<(Errands, Home)>,
     /// It has gone unused for its `x-expires`.
     pub lease_is_over: bool,
-}
-
-/// What a queue that refuses overflow can still take.
-pub struct Room {
-    /// Messages that go straight to consumers, and so take no room.
-    passing: u64,
-    count: u64,
-    bytes: u64,
-}
-
-impl Room {
-    pub fn admit(&mut self, message: &Message) -> bool {
-        let bytes = message.body.len() as u64;
-        let fits = self.count > 0 && self.bytes >= bytes;
-        if fits && self.passing > 0 {
-            self.passing -= 1;
-        } else if fits {
-            (self.count, self.bytes) = (self.count - 1, self.bytes - bytes);
-        }
-        fits
-    }
 }
 
 pub struct State {
@@ -96,22 +94,21 @@ pub struct State {
     getters: Vec<(Arc<Outlet>, u16)>,
     last_used: Millis,
     meter: Meter,
-    /// Where messages go that were already dying when a policy took the target away.
-    former_dead_letter: Option<Box<DeadLetterTarget>>,
     deleted: bool,
     has_rows: bool,
 }
 
 impl State {
     pub fn new(id: u64, durable: bool, settings: QueueSettings, now: Millis) -> Self {
-        let backlog = Backlog::new(id, durable, settings);
+        let follows_priority = settings.is_quorum;
+        let backlog = Backlog::new(id, durable, settings, now);
         Self {
             backlog,
-            consumers: Consumers::default(),
+            consumers: Consumers::new(follows_priority),
             getters: Vec::new(),
             last_used: now,
             meter: Meter::new(now),
-            former_dead_letter: None,
+
             deleted: false,
             has_rows: false,
         }
@@ -119,12 +116,13 @@ impl State {
 
     /// Takes the settings that a change of policy leads to. Messages keep their deadlines.
     pub fn configure(&mut self, settings: QueueSettings, now: Millis) {
-        let former = std::mem::replace(&mut self.backlog.settings, settings);
-        if former.expires_ms != self.backlog.settings.expires_ms {
-            self.renew_lease(now);
+        let backlog = &mut self.backlog;
+        if settings.group_header != backlog.settings.group_header {
+            backlog.groups = Groups::for_settings(&settings);
         }
-        if former.dead_letter.is_some() {
-            self.former_dead_letter = former.dead_letter.map(Box::new);
+        let former = std::mem::replace(&mut backlog.settings, Arc::new(settings));
+        if former.expires_ms != backlog.settings.expires_ms {
+            self.renew_lease(now);
         }
     }
 
@@ -138,12 +136,42 @@ impl State {
     }
 
     /// The messages that a consumer could get. Those past the length limit are as good as gone.
-    pub fn message_count(&self) -> u64 {
-        let settings = &self.backlog.settings;
+    pub fn message_count(&self, now: Millis) -> u64 {
+        let (backlog, settings) = (&self.backlog, &self.backlog.settings);
         let limit = settings
             .max_length
             .filter(|_| settings.overflow == Overflow::DropHead);
-        self.backlog.ready_count().min(limit.unwrap_or(u64::MAX))
+        (backlog.ready_count() + self.going_last() - self.waiting_in_place(now))
+            .min(limit.unwrap_or(u64::MAX))
+    }
+
+    /// Those that wait for a time: for a retry, for the storm brake or for a target.
+    pub fn delayed_count(&self, now: Millis) -> u64 {
+        self.backlog.stored.postponed().count - self.going_last() + self.waiting_in_place(now)
+    }
+
+    fn going_last(&self) -> u64 {
+        let (stored, is_quorum) = (&self.backlog.stored, self.backlog.settings.is_quorum);
+        if is_quorum {
+            stored.leaving_for(|fate| fate == Fate::GoLast).count
+        } else {
+            0
+        }
+    }
+
+    fn waiting_in_place(&self, now: Millis) -> u64 {
+        if self.backlog.settings.retry.is_none() {
+            return 0;
+        }
+        let lanes = self.backlog.stored.lanes.iter().zip(&self.backlog.cursors);
+        let waiting = lanes.flat_map(|(lane, cursor)| {
+            let seqs = lane
+                .returns
+                .iter()
+                .filter(move |(_, returned)| returned.until > now);
+            seqs.map(|(seqs, _)| cursor.count_ready(seqs))
+        });
+        waiting.sum()
     }
 
     pub fn consumer_count(&self) -> usize {
@@ -173,77 +201,6 @@ impl State {
         self.backlog.stored.position = position;
     }
 
-    /// Its room for `count` more messages, if it refuses those that do not fit.
-    pub fn room(&self, count: u64) -> Option<Room> {
-        let QueueSettings {
-            max_length,
-            max_length_bytes,
-            overflow,
-            ..
-        } = self.backlog.settings;
-        let ready = self.backlog.ready_count();
-        (overflow != Overflow::DropHead && !self.deleted).then(|| Room {
-            passing: if ready == 0 {
-                self.consumers.credit(count)
-            } else {
-                0
-            },
-            count: max_length.unwrap_or(u64::MAX).saturating_sub(ready),
-            bytes: max_length_bytes
-                .unwrap_or(u64::MAX)
-                .saturating_sub(self.backlog.ready_bytes()),
-        })
-    }
-
-    /// Adds messages, and reports the index of each that it refuses. Without `refused`, as when
-    /// they were read before a policy made the queue refuse, it takes them all.
-    pub fn publish(
-        &mut self,
-        lane: u16,
-        (payload, summary): &(Payload, Summary),
-        persistent: bool,
-        context: &mut Context,
-        refused: Option<impl FnMut(u32)>,
-    ) {
-        self.meter.count(Count::Publish, summary.count, context.now);
-        let room = refused.and_then(|refused| Some((self.room(summary.count.into())?, refused)));
-        let Some((mut room, mut refused)) = room else {
-            return self
-                .backlog
-                .enqueue(lane, payload, *summary, persistent, context);
-        };
-        let mut verdicts =
-            (0..)
-                .zip(Message::each(&payload.data))
-                .map(|(index, (message, encoded))| {
-                    let fits = room.admit(&message);
-                    if !fits {
-                        refused(index);
-                    }
-                    (fits, message, encoded.len())
-                });
-        let (mut next, mut start) = (verdicts.next(), 0);
-        while let Some((fits, ..)) = next {
-            let (mut summary, mut end) = (Summary::default(), start);
-            while let Some((_, message, len)) = next.filter(|(verdict, ..)| *verdict == fits) {
-                summary.add(&message);
-                (end, next) = (end + len, verdicts.next());
-            }
-            let part = Payload {
-                data: payload.data.slice(start..end),
-                charge: payload.charge.clone(),
-            };
-            if fits {
-                self.backlog
-                    .enqueue(lane, &part, summary, persistent, context);
-            } else if self.backlog.settings.overflow == Overflow::RejectPublishDlx {
-                self.backlog
-                    .enqueue_dying(lane, &part, summary, persistent, context);
-            }
-            start = end;
-        }
-    }
-
     pub fn settle(
         &mut self,
         consumer: Option<ConsumerId>,
@@ -257,8 +214,9 @@ impl State {
         self.meter.settled(outcome, parcel, context.now);
         match outcome {
             Outcome::Remove => self.backlog.remove(parcel, context),
-            Outcome::Depart => self.backlog.depart(parcel, context),
-            Outcome::Requeue => self.backlog.requeue(parcel),
+            Outcome::Requeue | Outcome::Return | Outcome::Fail => {
+                self.backlog.requeue(*parcel, outcome, context)
+            }
             Outcome::Reject => self.backlog.bury(*parcel, DeathReason::Rejected, context),
         }
     }
@@ -271,6 +229,7 @@ impl State {
         context: &mut Context,
     ) -> Got {
         self.renew_lease(context.now);
+        self.backlog.end_waits(context);
         let taken = self
             .backlog
             .trim(context)
@@ -285,7 +244,9 @@ impl State {
                 }
                 Got::Message { run, redelivered }
             }
-            None if self.backlog.ready_count() == 0 => {
+            None if self.going_last() == 0
+                && (self.backlog.ready_count() == 0 || !self.backlog.wants_pages()) =>
+            {
                 self.meter.count(Count::GetEmpty, 1, context.now);
                 Got::Empty
             }
@@ -337,49 +298,32 @@ impl State {
     /// Does all that can be done now, and tells when there will be chores.
     /// Consumers come first: a message that one can take at once neither expires nor overflows.
     pub fn advance(&mut self, context: &mut Context) -> Millis {
-        self.consumers
-            .dispatch(&mut self.backlog, &mut self.meter, context);
-        let next_expiry = self.backlog.expire(context);
-        self.backlog.trim(context);
-        if self.backlog.has_dying() || !self.backlog.wanted.is_empty() {
+        let backlog = &mut self.backlog;
+        backlog.end_waits(context);
+        self.consumers.dispatch(backlog, &mut self.meter, context);
+        let next_expiry = backlog.expire(context);
+        backlog.trim(context);
+        backlog.trim_parked(context);
+        if backlog.groups.is_some() {
+            // What has just gone may have freed its key.
+            self.consumers.dispatch(backlog, &mut self.meter, context);
+        }
+        if !backlog.stored.leaving.is_empty() || backlog.wants_pages() {
             return 0;
         }
-        let next_due = self
-            .backlog
-            .stored
-            .timetable
-            .as_ref()
-            .map_or(NEVER, |timetable| timetable.next_due());
-        next_expiry.min(next_due).min(self.lease_end())
+        let next_wait = backlog.end_waits(context).min(backlog.stored.next_due());
+        next_expiry.min(next_wait).min(self.lease_end())
     }
 
-    /// Only one set of chores may be under way at a time, which keeps dead letters in order.
+    /// Only one set of chores may be under way at a time, which keeps moved messages in order.
     pub fn take_chores(&mut self, context: &mut Context) -> Chores {
+        let (lease_end, backlog, now) = (self.lease_end(), &mut self.backlog, context.now);
         // What has expired is dead-lettered before the queue itself goes.
-        let is_settled = self.backlog.expire(context) > context.now && !self.backlog.has_dying();
-        let dying = self.backlog.next_dying();
-        let target = self.backlog.settings.dead_letter.as_ref();
-        let target = target
-            .or(self.former_dead_letter.as_deref())
-            .filter(|_| !dying.is_empty())
-            .cloned();
-        if target.is_none() {
-            // Their target went with a policy, before a restart.
-            dying
-                .iter()
-                .for_each(|(run, _)| self.backlog.depart(&run.parcel, context));
+        let is_settled = backlog.expire(context) > now && !backlog.has_errands(now);
+        Chores {
+            errands: backlog.errands(now),
+            loads: backlog.take_loads(now),
+            lease_is_over: is_settled && lease_end <= now,
         }
-        let mut chores = Chores {
-            dead_letters: target.map(|target| (target, dying)),
-            loads: self.backlog.take_loads(),
-            due: None,
-            lease_is_over: is_settled && self.lease_end() <= context.now,
-        };
-        let owner = self.backlog.timetable_owner();
-        if let Some(timetable) = &mut self.backlog.stored.timetable {
-            chores.loads.extend(timetable.loads(owner, context.now));
-            chores.due = timetable.due(context.now);
-        }
-        chores
     }
 }

@@ -17,6 +17,8 @@ pub const PAGE_SEQS: u64 = 32 * 1024;
 pub enum Owner {
     Lane { queue: u64, lane: u16 },
     Timetable { queue: u64 },
+    Keys { queue: u64 },
+    Line { queue: u64, key: u64 },
 }
 
 impl Owner {

@@ -10,10 +10,13 @@ use super::Message;
 use super::backlog::{Backlog, Context};
 use super::block::{Block, BlockHead};
 use super::cursor::{CACHED_PAGES, Cursor};
+use super::groups::Lanes;
+use super::line::Line;
 use super::page::{self, Load, Owner, PAGE_BYTES, PAGE_SEQS};
 use super::span::Span;
 use super::stored::grow_to_hold;
 use super::timetable::Merge;
+use crate::clock::Millis;
 use crate::gather::Gather;
 use crate::store::{self, Place, SegmentId, SegmentWriter, Segments};
 
@@ -39,11 +42,11 @@ impl Backlog {
         }
     }
 
-    pub(super) fn timetable_owner(&self) -> Owner {
+    fn timetable_owner(&self) -> Owner {
         Owner::Timetable { queue: self.id }
     }
 
-    pub(super) fn take_loads(&mut self) -> Vec<Load> {
+    pub(super) fn take_loads(&mut self, now: Millis) -> Vec<Load> {
         let mut loads: Vec<Load> = Vec::new();
         for (lane, seq) in std::mem::take(&mut self.wanted) {
             let lane = usize::from(lane);
@@ -59,6 +62,9 @@ impl Backlog {
                 });
             }
         }
+        let timetable = self.stored.timetable.iter();
+        loads.extend(timetable.flat_map(|timetable| timetable.loads(self.timetable_owner(), now)));
+        loads.extend(self.groups.iter().flat_map(|groups| groups.loads(self.id)));
         loads
     }
 
@@ -66,7 +72,7 @@ impl Backlog {
         match (load.owner, &mut self.stored.timetable) {
             (Owner::Lane { lane, .. }, _) => {
                 if let Some(cursor) = self.cursors.get_mut(usize::from(lane)) {
-                    cursor.cache(page::decode(&page)?, context.cache);
+                    cursor.cache(page::decode(&page)?, &context.store.cache);
                     cursor.drop_spent_pages(&self.stored.lanes[usize::from(lane)]);
                 }
             }
@@ -75,13 +81,20 @@ impl Backlog {
                 self.changed = true;
                 timetable.loaded(&load.place, page, context.now)?
             }
-            (Owner::Timetable { .. }, None) => {}
+            (Owner::Line { key, .. }, _) => {
+                if let Some(groups) = &mut self.groups {
+                    groups.loaded(key, &load.place, &page, Lanes(&self.stored, &self.cursors))?;
+                }
+            }
+            (Owner::Timetable { .. } | Owner::Keys { .. }, _) => {}
         }
         Ok(())
     }
 
     pub fn is_empty(&self) -> bool {
         self.stored.timetable.is_none()
+            && self.stored.keys.is_none()
+            && self.groups.is_none()
             && self.stored.lanes.iter().all(|lane| lane.spans().is_empty())
     }
 
@@ -94,12 +107,18 @@ impl Backlog {
             .flat_map(|lane| lane.blocks())
             .map(Block::footprint)
             .sum::<usize>();
-        blocks
-            + self
-                .stored
-                .timetable
-                .as_ref()
-                .map_or(0, |timetable| timetable.resident_bytes())
+        let waiting = self
+            .stored
+            .timetable
+            .iter()
+            .map(|timetable| timetable.resident_bytes());
+        let keys = self.stored.keys.iter().map(|keys| keys.resident_bytes());
+        let lines = self
+            .groups
+            .iter()
+            .flat_map(|groups| groups.lines())
+            .map(Line::unwritten_bytes);
+        blocks + waiting.chain(keys).chain(lines).sum::<usize>()
     }
 
     pub fn cached_bytes(&self) -> usize {
@@ -111,9 +130,13 @@ impl Backlog {
     }
 
     /// Moves all messages in memory to disk.
-    pub fn spill(&mut self, writer: &mut SegmentWriter) {
+    pub fn spill(&mut self, writer: &mut SegmentWriter, now: Millis) {
         (0..self.stored.lanes.len()).for_each(|lane| self.flush_lane(lane, None, writer));
         self.flush_timetable(writer);
+        self.flush_keys(writer, now);
+        self.groups
+            .iter_mut()
+            .for_each(|groups| groups.spill(self.id, writer));
     }
 
     /// With a context, the first pages stay readable in memory.
@@ -131,10 +154,12 @@ impl Backlog {
         let mut keepable = CACHED_PAGES.saturating_sub(lane.first_in_memory());
         lane.flush(owner, writer, |page, blocks| {
             cursor.watch_expiry(page);
-            if let Some(context) = keep.filter(|context| keepable > 0 && context.cache.is_ample()) {
+            if let Some(context) =
+                keep.filter(|context| keepable > 0 && context.store.cache.is_ample())
+            {
                 cursor.cache(
                     blocks.iter().filter_map(Span::block).cloned().collect(),
-                    context.cache,
+                    &context.store.cache,
                 );
                 keepable -= 1;
             }
@@ -157,7 +182,8 @@ impl Backlog {
             .timetable
             .iter()
             .flat_map(|timetable| timetable.places());
-        pages.chain(runs.map(|place| (place.segment(), place.len())))
+        let keys = self.stored.keys.iter().flat_map(|keys| keys.places());
+        pages.chain(runs.chain(keys).map(|place| (place.segment(), place.len())))
     }
 
     /// Plans to join the small pages at the end of each lane. Each costs memory, and a queue that

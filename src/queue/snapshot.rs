@@ -1,5 +1,6 @@
 //! A queue's rows at a checkpoint, and its recovery from them and from the journal.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,10 +10,12 @@ use super::State;
 use super::backlog::{Backlog, Context};
 use super::block::Payload;
 use super::cursor::Parcel;
+use super::keys::{Keys, StoredKeys};
+use super::lane::{Return, is_parking};
 use super::span::{Span, StoredSpan};
-use super::stored::{Change, grow_to_hold};
+use super::stored::{Change, Fate, grow_to_hold};
 use super::timetable::{StoredTimetable, Timetable};
-use crate::death::DeathReason;
+use crate::clock::Millis;
 use crate::store::{self, Memory, Position, RowChanges, RowKey, RowKind, SegmentWriter, Segments};
 
 #[derive(Serialize, Deserialize)]
@@ -20,7 +23,9 @@ struct QueueRow {
     position: Position,
     lanes: Vec<LaneRow>,
     timetable: Option<StoredTimetable>,
-    dying: Vec<(Parcel, DeathReason)>,
+    leaving: Vec<(Parcel, Fate)>,
+    keys: Option<StoredKeys>,
+    purges: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -29,6 +34,7 @@ struct LaneRow {
     persistent_bytes: u64,
     /// Exact only after a clean stop.
     delivered_before: u64,
+    returns: Vec<(Range<u64>, Return)>,
 }
 
 impl State {
@@ -53,6 +59,7 @@ impl State {
             backlog.add_page_rows(lane, rows);
         }
         backlog.flush_timetable(writer);
+        backlog.flush_keys(writer, context.now);
         if std::mem::take(&mut backlog.changed) || self.deleted || (is_last && !backlog.is_empty())
         {
             let row = (!self.deleted).then(|| store::encode(&backlog.row()));
@@ -86,7 +93,11 @@ impl State {
         }
         let row: QueueRow = store::decode(&mut row)?;
         stored.position = row.position;
-        stored.dying = row.dying.into();
+        (stored.leaving, stored.purges) = (row.leaving.into(), row.purges);
+        stored.keys = row
+            .keys
+            .map(|row| Keys::restore(row, segments).map(Box::new))
+            .transpose()?;
         stored.timetable = row
             .timetable
             .map(|row| Timetable::restore(row, segments).map(Box::new))
@@ -94,6 +105,7 @@ impl State {
         for (index, row) in (0..).zip(row.lanes) {
             let lane = stored.lane_mut(index);
             (lane.next_seq, lane.persistent_bytes) = (row.next_seq, row.persistent_bytes);
+            lane.returns = row.returns.into_iter().collect();
             grow_to_hold(cursors, index).delivered_before = row.delivered_before;
         }
         Ok(())
@@ -119,20 +131,38 @@ impl State {
     }
 
     /// After a crash nobody knows what was delivered, so every message counts as redelivered.
-    pub fn finish_recovery(&mut self, stopped_cleanly: bool, journal_end: Position) {
-        let Backlog {
-            stored, cursors, ..
-        } = &mut self.backlog;
-        stored.position = journal_end;
-        for (index, lane) in (0..).zip(&stored.lanes) {
-            let cursor = grow_to_hold(cursors, index);
+    pub fn finish_recovery(&mut self, stopped_cleanly: bool, journal_end: Position, now: Millis) {
+        let backlog = &mut self.backlog;
+        backlog.stored.position = journal_end;
+        for (index, lane) in (0..).zip(&mut backlog.stored.lanes) {
+            // Those of transient messages are all that is left of them.
+            let mut returns = std::mem::take(&mut lane.returns)
+                .into_iter()
+                .collect::<Vec<_>>();
+            returns.retain(|(seqs, _)| lane.first_alive(seqs.clone()).is_some());
+            lane.returns = returns.into_iter().collect();
+            let cursor = grow_to_hold(&mut backlog.cursors, index);
             if !stopped_cleanly {
                 cursor.delivered_before = u64::MAX;
             }
             cursor.recover(lane);
+            if !is_parking(index) {
+                backlog.ready.count += cursor.tally.count;
+                backlog.ready.body_bytes += cursor.tally.body_bytes;
+                backlog.ready.persistent_bytes += cursor.tally.persistent_bytes;
+            }
         }
-        for (parcel, _) in &stored.dying {
-            cursors[usize::from(parcel.lane)].claim(parcel);
+        for (parcel, _) in backlog.stored.leaving.clone() {
+            backlog.claim(&parcel);
+        }
+        if let Some(rate) = backlog
+            .settings
+            .storm_rate
+            .filter(|_| backlog.settings.retry.is_none())
+        {
+            backlog
+                .brake
+                .resume(backlog.stored.postponed().count, rate, now);
         }
     }
 }
@@ -168,13 +198,20 @@ impl Backlog {
                 next_seq: lane.next_seq,
                 persistent_bytes: lane.persistent_bytes,
                 delivered_before: self.delivered_before(index),
+                returns: lane
+                    .returns
+                    .iter()
+                    .map(|(seqs, returned)| (seqs.clone(), *returned))
+                    .collect(),
             });
         QueueRow {
             position: self.stored.position,
             lanes: lanes.collect(),
-            dying: self
+            keys: self.stored.keys.as_ref().map(|keys| keys.stored()),
+            purges: self.stored.purges,
+            leaving: self
                 .stored
-                .dying
+                .leaving
                 .iter()
                 .filter(|(parcel, _)| parcel.persistent)
                 .copied()

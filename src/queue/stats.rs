@@ -1,5 +1,6 @@
 //! A queue's numbers. They are kept per run of messages, under the queue's lock.
 
+use super::lane::is_parking;
 use super::{Outcome, Parcel, State};
 use crate::clock::Millis;
 use crate::stats::{Count, Counts};
@@ -23,6 +24,29 @@ pub struct QueueStats {
     /// When a message last came, went or was settled.
     pub last_active: Millis,
     pub counts: Counts,
+    pub fates: Fates,
+}
+
+/// Counts what has happened to messages beside delivery.
+#[derive(Clone, Copy, Default)]
+pub struct Fates {
+    /// Looping dead letters that had to wait their turn.
+    pub braked: u64,
+    /// Dead letters that would have gone round for ever.
+    pub cycles_cut: u64,
+    /// Parked messages that went for age or room, or that were not parked at all.
+    pub parked_dropped: u64,
+    /// Dropped or refused as duplicates.
+    pub repeats: u64,
+}
+
+impl std::ops::AddAssign for Fates {
+    fn add_assign(&mut self, other: Self) {
+        self.braked += other.braked;
+        self.cycles_cut += other.cycles_cut;
+        self.parked_dropped += other.parked_dropped;
+        self.repeats += other.repeats;
+    }
 }
 
 impl QueueStats {
@@ -76,22 +100,19 @@ impl Meter {
     }
 
     pub fn settled(&mut self, outcome: Outcome, parcel: &Parcel, now: Millis) {
-        let Some(how) = outcome.count() else { return };
-        self.count(how, parcel.count, now);
+        self.count(outcome.count(), parcel.count, now);
         self.unacked -= u64::from(parcel.count);
         self.unacked_bytes -= parcel.body_bytes;
     }
 }
 
 impl Outcome {
-    /// What it counts as, if it settles a delivery.
     #[inline]
-    pub fn count(self) -> Option<Count> {
+    pub fn count(self) -> Count {
         match self {
-            Self::Remove => Some(Count::Ack),
-            Self::Requeue => Some(Count::Requeue),
-            Self::Reject => Some(Count::Reject),
-            Self::Depart => None,
+            Self::Remove => Count::Ack,
+            Self::Requeue | Self::Return | Self::Fail => Count::Requeue,
+            Self::Reject => Count::Reject,
         }
     }
 }
@@ -102,18 +123,25 @@ impl State {
     }
 
     pub fn stats(&mut self, now: Millis) -> QueueStats {
-        let (ready, backlog) = (self.message_count(), &mut self.backlog);
-        let lanes = backlog.cursors.iter_mut().zip(&backlog.stored.lanes);
-        let heads = lanes.filter_map(|(cursor, lane)| Some(cursor.front(lane)?.0.entered));
+        let (ready, delayed, backlog) = (
+            self.message_count(now),
+            self.delayed_count(now),
+            &mut self.backlog,
+        );
+        let lanes = (0..).zip(backlog.cursors.iter_mut().zip(&backlog.stored.lanes));
+        let heads = lanes
+            .filter(|(index, _)| !is_parking(*index))
+            .filter_map(|(_, (cursor, lane))| Some(cursor.front(lane)?.0.entered));
         let head_age_ms = heads.min().map(|entered| now.saturating_sub(entered));
-        let timetable = backlog.stored.timetable.as_ref();
+
         QueueStats {
             ready,
             ready_bytes: backlog.ready_bytes(),
             unacked: self.meter.unacked,
             unacked_bytes: self.meter.unacked_bytes,
-            delayed: timetable.map_or(0, |timetable| timetable.count()),
-            parked: 0,
+            delayed,
+            parked: backlog.parked_count(),
+            fates: backlog.fates,
             consumers: self.consumers.len() as u64,
             head_age_ms,
             memory_bytes: (size_of::<Self>() + backlog.unwritten_bytes() + backlog.cached_bytes())

@@ -9,8 +9,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::block::{Block, BlockHead, Payload};
-use super::cursor::Parcel;
-use super::lane::Lane;
+use super::cursor::{Parcel, Tally};
+use super::keys::Keys;
+use super::lane::{Lane, Return};
 use super::span::Span;
 use super::timetable::{Slot, Timetable};
 use crate::clock::{Millis, NEVER};
@@ -32,23 +33,50 @@ pub enum Change {
         seqs: Range<u64>,
         persistent_bytes: u64,
     },
-    /// These messages are bound for the dead-letter exchange.
-    Bury(Parcel, DeathReason),
-    /// The messages that were buried first have moved on.
+    /// These messages have been given back, and keep their place.
+    Return {
+        lane: u16,
+        seqs: Range<u64>,
+        returned: Return,
+    },
+    /// These messages are to leave their lane.
+    SetAside(Parcel, Fate),
+    /// The messages that were set aside first have left.
     Depart(Parcel),
     /// The payload's messages wait until they are due, and at least until `not_before`.
     Delay { not_before: Millis },
     /// The waiting messages before this slot are gone.
-    Release { before: Slot, count: u64 },
+    Release {
+        before: Slot,
+        count: u64,
+        body_bytes: u64,
+    },
+    /// All that wait, or are set aside to come back, are gone.
+    CancelWaits,
+    /// The payload holds deduplication keys.
+    Remember,
+}
+
+/// Where messages go that leave their lane.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fate {
+    Die(DeathReason),
+    Retry {
+        until: Millis,
+    },
+    /// To the end of the queue.
+    GoLast,
 }
 
 #[derive(Default)]
 pub struct Stored {
-    /// By priority.
     pub lanes: Vec<Lane>,
     pub timetable: Option<Box<Timetable>>,
     /// Alive, but neither ready nor out with a consumer. They leave in this order.
-    pub dying: VecDeque<(Parcel, DeathReason)>,
+    pub leaving: VecDeque<(Parcel, Fate)>,
+    pub keys: Option<Box<Keys>>,
+    /// Counts `CancelWaits`.
+    pub purges: u64,
     /// The last journal record that this state reflects.
     pub position: Position,
 }
@@ -58,80 +86,125 @@ impl Stored {
         grow_to_hold(&mut self.lanes, lane)
     }
 
+    pub fn is_alive(&self, lane: u16, seq: u64) -> bool {
+        self.lanes
+            .get(usize::from(lane))
+            .is_some_and(|lane| lane.first_alive(seq..seq + 1).is_some())
+    }
+
+    /// Nothing in the timetable is due before this.
+    pub fn next_due(&self) -> Millis {
+        self.timetable
+            .as_ref()
+            .map_or(NEVER, |timetable| timetable.next_due())
+    }
+
+    pub fn next_key_number(&self) -> u64 {
+        self.keys.as_ref().map_or(0, |keys| keys.next_number)
+    }
+
+    pub fn leaving_for(&self, is_counted: impl Fn(Fate) -> bool) -> Tally {
+        let mut tally = Tally::default();
+        self.leaving
+            .iter()
+            .filter(|(_, fate)| is_counted(*fate))
+            .for_each(|(parcel, _)| tally.add(parcel));
+        tally
+    }
+
+    /// All that are leaving or in the timetable.
+    pub fn aside(&self) -> Tally {
+        self.with_timetable(self.leaving_for(|_| true))
+    }
+
+    /// The same, but for dead letters that are on their way.
+    pub fn postponed(&self) -> Tally {
+        self.with_timetable(self.leaving_for(|fate| !matches!(fate, Fate::Die(_))))
+    }
+
+    fn with_timetable(&self, mut tally: Tally) -> Tally {
+        if let Some(timetable) = &self.timetable {
+            tally.count += timetable.count;
+            tally.body_bytes += timetable.body_bytes;
+        }
+        tally
+    }
+
     pub fn apply(&mut self, change: &Change, payload: Option<&Payload>) {
-        match (change, payload) {
-            (
-                &Change::Enqueue {
-                    lane,
-                    head,
-                    body_bytes,
-                    expiry,
-                },
-                Some(payload),
-            ) => {
-                let lane = self.lane_mut(lane);
+        let payload = || payload.expect("this change comes with a payload");
+        match *change {
+            Change::Enqueue {
+                lane,
+                head,
+                body_bytes,
+                expiry,
+            } => {
+                let (lane, Payload { data, charge }) = (self.lane_mut(lane), payload().clone());
                 lane.persistent_bytes += if head.persistent { body_bytes } else { 0 };
-                let block = Block {
-                    head,
-                    data: payload.data.clone(),
-                };
                 lane.push(Span::in_memory(
-                    block,
+                    Block { head, data },
                     expiry.unwrap_or(NEVER),
-                    payload.charge.clone(),
+                    charge,
                 ));
             }
-            (
-                Change::Remove {
-                    lane,
-                    seqs,
-                    persistent_bytes,
-                },
-                _,
-            ) => {
-                let lane = self.lane_mut(*lane);
-                lane.persistent_bytes -= persistent_bytes;
-                lane.remove(seqs.clone());
-            }
-            (Change::Bury(parcel, reason), _) => {
-                let last = self.dying.back_mut().filter(|(_, why)| why == reason);
-                if !last.is_some_and(|(last, _)| last.extend(parcel)) {
-                    self.dying.push_back((*parcel, *reason));
+            Change::Remove {
+                lane,
+                ref seqs,
+                persistent_bytes,
+            } => self.remove(lane, seqs.clone(), persistent_bytes),
+            Change::Return {
+                lane,
+                ref seqs,
+                returned,
+            } => self.lane_mut(lane).returns.insert(seqs.clone(), returned),
+            Change::SetAside(parcel, fate) => {
+                let last = self.leaving.back_mut().filter(|(_, other)| *other == fate);
+                if !last.is_some_and(|(last, _)| last.extend(&parcel)) {
+                    self.leaving.push_back((parcel, fate));
                 }
             }
-            (Change::Depart(parcel), _) => {
-                let mut rest = *parcel;
-                while rest.count > 0 {
-                    let (first, _) = self.dying.front_mut().expect("they were buried");
-                    let common = if first.count < rest.count {
-                        *first
-                    } else {
-                        rest
-                    };
-                    first.skip(&common);
-                    rest.skip(&common);
-                    self.dying.pop_front_if(|(first, _)| first.count == 0);
+            Change::Depart(parcel) => {
+                // A replay lacks the transient messages, so it may have joined what was apart.
+                let (first, _) = self.leaving.front_mut().expect("they were set aside");
+                first.skip(&parcel);
+                self.leaving.pop_front_if(|(first, _)| first.count == 0);
+                if self.leaving.is_empty() {
+                    self.leaving.shrink_to(4);
                 }
-                if self.dying.is_empty() {
-                    self.dying.shrink_to(4);
-                }
-                let lane = self.lane_mut(parcel.lane);
-                lane.persistent_bytes -= parcel.persistent_bytes();
-                lane.remove(parcel.seqs());
+                self.remove(parcel.lane, parcel.seqs(), parcel.persistent_bytes());
             }
-            (&Change::Delay { not_before }, Some(payload)) => {
-                self.timetable
-                    .get_or_insert_default()
-                    .insert(payload, not_before);
-            }
-            (&Change::Release { before, count }, _) => self
+            Change::Delay { not_before } => self
                 .timetable
                 .get_or_insert_default()
-                .release(before, count),
-            (Change::Enqueue { .. } | Change::Delay { .. }, None) => {
-                unreachable!("messages come with a payload")
+                .insert(payload(), not_before),
+            Change::Release {
+                before,
+                count,
+                body_bytes,
+            } => self
+                .timetable
+                .get_or_insert_default()
+                .release(before, count, body_bytes),
+            Change::CancelWaits => {
+                self.purges += 1;
+                self.timetable
+                    .iter_mut()
+                    .for_each(|timetable| timetable.clear());
+                for (parcel, fate) in std::mem::take(&mut self.leaving) {
+                    match fate {
+                        Fate::Die(_) => self.leaving.push_back((parcel, fate)),
+                        _ => self.remove(parcel.lane, parcel.seqs(), parcel.persistent_bytes()),
+                    }
+                }
             }
+            Change::Remember => self.keys.get_or_insert_default().insert(payload()),
         }
+    }
+
+    fn remove(&mut self, lane: u16, seqs: Range<u64>, persistent_bytes: u64) {
+        let lane = self.lane_mut(lane);
+        lane.persistent_bytes -= persistent_bytes;
+        lane.remove(seqs);
     }
 }
 

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Message;
 use super::block::Payload;
 use super::page::{Load, Owner};
+use super::runs::{MergeRule, OnDisk};
 use crate::clock::{Millis, NEVER};
 use crate::gather::Gather;
 use crate::store::{self, Charge, Place, SegmentId, SegmentWriter, Segments, StoredPlace};
@@ -21,9 +22,11 @@ const RUN_PAGE_BYTES: usize = 32 * 1024;
 /// A page whose first message is further off than this is not kept.
 const KEEP_PAGE_MS: u64 = 10_000;
 const RELEASE_AT_ONCE: usize = 1024;
-/// This many runs of a similar size become one, unless it would be larger than `MERGE_BYTES`.
-const MERGE_RUNS: usize = 8;
-const MERGE_BYTES: usize = 512 * 1024 * 1024;
+const MERGES: MergeRule = MergeRule {
+    runs: 8,
+    least_bytes: RUN_PAGE_BYTES,
+    most_bytes: 512 * 1024 * 1024,
+};
 const MERGE_WRITE_BYTES: usize = 1024 * 1024;
 
 /// A place in the order of release. Equal due times keep the order of arrival.
@@ -50,7 +53,8 @@ pub struct Timetable {
     runs: Vec<Run>,
     next_seq: u64,
     next_run: u64,
-    count: u64,
+    pub count: u64,
+    pub body_bytes: u64,
     /// Slots before this time may be on their way out, so no new message may take one.
     horizon: Millis,
 }
@@ -79,12 +83,14 @@ pub struct StoredTimetable {
     runs: Vec<(Slot, Vec<StoredPlace>)>,
     next_seq: u64,
     count: u64,
+    body_bytes: u64,
 }
 
 /// Messages whose time has come. They stay until the `Release` is applied.
 pub struct Due {
     pub messages: Vec<Bytes>,
     pub(super) before: Slot,
+    pub(super) body_bytes: u64,
 }
 
 /// Runs that are being rewritten as one.
@@ -108,13 +114,20 @@ impl Timetable {
             self.fresh.insert(slot, payload.data.slice_ref(encoded));
             self.next_seq += 1;
             self.count += 1;
+            self.body_bytes += message.body.len() as u64;
         }
         self.fresh_bytes += payload.data.len();
         self.charges.push(payload.charge.clone());
     }
 
-    pub fn release(&mut self, before: Slot, count: u64) {
+    pub fn clear(&mut self) {
+        (self.runs, self.count, self.body_bytes) = Default::default();
+        self.forget_fresh();
+    }
+
+    pub fn release(&mut self, before: Slot, count: u64, body_bytes: u64) {
         self.count -= count;
+        self.body_bytes -= body_bytes;
         self.fresh = self.fresh.split_off(&before);
         if self.fresh.is_empty() {
             self.forget_fresh();
@@ -124,10 +137,6 @@ impl Timetable {
 
     fn forget_fresh(&mut self) {
         (self.fresh, self.fresh_bytes, self.charges) = Default::default();
-    }
-
-    pub fn count(&self) -> u64 {
-        self.count
     }
 
     pub fn resident_bytes(&self) -> usize {
@@ -205,7 +214,12 @@ impl Timetable {
             due.extend(ready.map(|(slot, message)| (slot, head.rest.slice_ref(message))));
         }
         due.sort_by_key(|(slot, _)| *slot);
+        let bodies = due
+            .iter()
+            .map(|(_, message)| Message::decode(&mut &message[..]).body.len() as u64);
+        let body_bytes = bodies.sum();
         (!due.is_empty()).then(|| Due {
+            body_bytes,
             messages: due.into_iter().map(|(_, message)| message).collect(),
             before,
         })
@@ -218,6 +232,9 @@ impl Timetable {
                 .iter()
                 .for_each(|(slot, message)| run.push(*slot, message, message));
             run.hand_over(writer);
+            self.charges
+                .drain(..)
+                .for_each(|charge| writer.hold(charge));
             self.add_run(run.places, first);
             self.forget_fresh();
         }
@@ -237,35 +254,16 @@ impl Timetable {
         self.runs.iter().flat_map(|run| &run.places)
     }
 
-    /// Picks runs of a similar size, or else one that keeps a wasteful segment alive.
     pub fn plan_merge(
         &self,
         owner: Owner,
         durable: bool,
         is_wasteful: impl Fn(SegmentId) -> bool,
     ) -> Option<Merge> {
-        let mut by_size: Vec<(usize, &Run)> =
-            self.runs.iter().map(|run| (run.bytes(), run)).collect();
-        by_size.sort_by_key(|(bytes, _)| *bytes);
-        let similar = by_size.windows(MERGE_RUNS).find(|runs| {
-            let largest = runs[MERGE_RUNS - 1].0;
-            largest <= 3 * runs[0].0.max(RUN_PAGE_BYTES) && largest * MERGE_RUNS <= MERGE_BYTES
-        });
-        // Rewriting a run is worth it only if a good part of it lies in such segments.
-        let pins = |(bytes, run): &&(usize, &Run)| {
-            let pinned = run
-                .places
-                .iter()
-                .filter(|place| is_wasteful(place.segment()))
-                .map(Place::len)
-                .sum::<usize>();
-            pinned * 4 >= *bytes
-        };
-        let inputs = similar.or_else(|| by_size.iter().find(pins).map(std::slice::from_ref))?;
         Some(Merge {
             owner,
             durable,
-            inputs: inputs.iter().map(|(_, run)| (*run).clone()).collect(),
+            inputs: MERGES.choose(&self.runs, is_wasteful)?,
         })
     }
 
@@ -294,6 +292,7 @@ impl Timetable {
             runs: runs.collect(),
             next_seq: self.next_seq,
             count: self.count,
+            body_bytes: self.body_bytes,
         }
     }
 
@@ -301,6 +300,7 @@ impl Timetable {
         let mut timetable = Self {
             next_seq: stored.next_seq,
             count: stored.count,
+            body_bytes: stored.body_bytes,
             ..Self::default()
         };
         for (resume_at, places) in stored.runs {
@@ -314,11 +314,13 @@ impl Timetable {
     }
 }
 
-impl Run {
-    fn bytes(&self) -> usize {
-        self.places.iter().map(Place::len).sum()
+impl OnDisk for Run {
+    fn places(&self) -> impl Iterator<Item = &Place> {
+        self.places.iter()
     }
+}
 
+impl Run {
     /// Like `skip_to`, tells whether the run may have more.
     fn set_head(&mut self, page: Bytes) -> store::Result<bool> {
         let rest = page.slice_ref(Owner::skip(&page)?);

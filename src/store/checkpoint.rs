@@ -6,7 +6,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Position, Result, RowChanges, RowKey, RowKind, Rows, Store, StoreError, decode, encode,
+    INDEX_ROOM_BYTES, Position, Result, RowChanges, RowKey, RowKind, Rows, Store, StoreError,
+    decode, encode,
 };
 
 /// The row that says what the other rows reflect. Its key is the lowest, so it is indexed last.
@@ -57,6 +58,9 @@ impl Store {
         self.write_rows(rows);
         let unindexed = std::mem::take(&mut *self.unindexed.lock());
         self.journal.sync()?;
+        let row_bytes: usize = unindexed.values().flatten().map(Vec::len).sum();
+        self.reserve
+            .make_room(INDEX_ROOM_BYTES + 2 * row_bytes as u64)?;
         index.write(&unindexed)?;
 
         self.segments.condemn(unused);

@@ -82,6 +82,12 @@ impl Memory {
     }
 }
 
+impl Charge {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
         let before = self.memory.used.fetch_sub(self.bytes, Ordering::SeqCst);

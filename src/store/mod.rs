@@ -8,6 +8,7 @@ mod index;
 mod journal;
 mod memory;
 mod record;
+mod reserve;
 mod segments;
 mod signal;
 
@@ -22,13 +23,16 @@ use tokio::sync::Notify;
 use self::checkpoint::Marker;
 use self::directory::Directory;
 use self::index::Index;
-pub use self::journal::{Journal, Position};
+pub use self::journal::{Journal, Position, SyncTimes};
 pub use self::memory::{Charge, Memory};
 use self::record::Part;
 pub use self::record::{Record, RowKey, RowKind};
+use self::reserve::Reserve;
 pub use self::segments::{Place, SegmentId, SegmentWriter, Segments, StoredPlace};
 pub use self::signal::Signal;
 
+/// sled grows by a few segments of its own at a time.
+const INDEX_ROOM_BYTES: u64 = 2 * 1024 * 1024;
 /// Room for the pages that one queue keeps.
 const LEAST_CACHE_BYTES: usize = 3 * 1024 * 1024;
 
@@ -97,6 +101,7 @@ pub struct Store {
     pub cache: Arc<Memory>,
     /// Raised when one of them is tight.
     pub pressure: Arc<Signal>,
+    reserve: Arc<Reserve>,
     /// Wakes those who wait in `room`.
     relief: Arc<Notify>,
     /// Rows that are in the journal but not yet in the index.
@@ -138,6 +143,8 @@ impl Store {
         memory_bytes: usize,
     ) -> Result<(Self, Recovered)> {
         let directory = Directory::open(path)?;
+        let reserve = Arc::new(Reserve::new(path.into(), journal_file_bytes / 2));
+        reserve.make_room(INDEX_ROOM_BYTES)?;
         let (index, mut rows) = Index::open(&directory.index())?;
         let indexed = Marker::find(&rows)?;
         let reader = journal::Reader::open(directory.journal(), directory.salt)?;
@@ -165,8 +172,15 @@ impl Store {
             |tight, full| Arc::new(Memory::new(tight, full, pressure.clone(), relief.clone()));
         let cache_bytes = (memory_bytes / 2).max(LEAST_CACHE_BYTES);
         let store = Self {
-            journal: Journal::resume(&reader, end, journal_file_bytes, relief.clone())?,
-            segments: Segments::open(directory.segments(), journal_file_bytes)?,
+            journal: Journal::resume(
+                &reader,
+                end,
+                journal_file_bytes,
+                relief.clone(),
+                reserve.clone(),
+            )?,
+            segments: Segments::open(directory.segments(), journal_file_bytes, reserve.clone())?,
+            reserve,
             memory: budget(memory_bytes / 2, memory_bytes),
             transit: budget(5 * memory_bytes, 7 * memory_bytes),
             cache: budget(cache_bytes, 2 * cache_bytes),
@@ -224,6 +238,12 @@ impl Store {
             }
             relieved.await;
         }
+    }
+
+    /// Holds as much disk space ready as the load calls for.
+    pub fn prepare_space(&self) -> Result<()> {
+        self.reserve.refill()?;
+        self.journal.prepare_spare()
     }
 
     /// Releases the data directory. The journal's thread must have ended.

@@ -16,7 +16,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::directory::{numbered_files, numbered_path, private_file, sync_path};
-use super::{Charge, Result, StoreError, checksum};
+use super::{Charge, Reserve, Result, StoreError, checksum};
 use crate::gather::Gather;
 
 /// A page starts with the length and the checksum of its contents.
@@ -98,6 +98,7 @@ impl Place {
 pub struct Segments {
     folder: PathBuf,
     file_bytes: u64,
+    reserve: Arc<Reserve>,
     all: Mutex<BTreeMap<SegmentId, Arc<Segment>>>,
     tail: Mutex<Tail>,
     /// Unused, and named by no checkpoint any more.
@@ -124,7 +125,7 @@ pub struct SegmentWriter<'a> {
 }
 
 impl Segments {
-    pub(super) fn open(folder: PathBuf, file_bytes: u64) -> Result<Self> {
+    pub(super) fn open(folder: PathBuf, file_bytes: u64, reserve: Arc<Reserve>) -> Result<Self> {
         let all: BTreeMap<_, _> = numbered_files(&folder)?
             .into_iter()
             .map(|(id, len)| {
@@ -146,6 +147,7 @@ impl Segments {
         Ok(Self {
             folder,
             file_bytes: file_bytes.min(1 << 30),
+            reserve,
             all: Mutex::new(all),
             tail: Mutex::new(tail),
             condemned: Mutex::default(),
@@ -339,6 +341,9 @@ impl SegmentWriter<'_> {
     }
 
     pub fn write(mut self) -> Result<()> {
+        if !self.queued.is_empty() {
+            self.segments.reserve.make_room(self.queued_bytes as u64)?;
+        }
         self.queued.sort_by_key(|(place, _)| place.segment.id);
         for pages in self
             .queued

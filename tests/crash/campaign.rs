@@ -88,7 +88,9 @@ impl Campaign {
 
     /// Returns at the seeded moment for a cut, with the load still running.
     pub async fn start_under_load(&mut self) -> Result<(BrokerProcess, Workload)> {
-        let (broker, addr) = BrokerProcess::start(&self.data_dir, self.sizes).await?;
+        // Without an alarm, the load goes on until a write fails.
+        let settings = self.sizes.config_file() + "disk_free_limit.absolute = 0\n";
+        let (broker, addr) = BrokerProcess::start_with(&self.data_dir, &settings).await?;
         // Only once: declaring again would hide a lost definition.
         if !self.declared {
             topology::declare(&Client::connect(addr).await?).await?;

@@ -7,7 +7,7 @@ use anyhow::ensure;
 
 use crate::campaign::{Campaign, for_each_seed};
 use crate::disk::Disk;
-use crate::support::Result;
+use crate::support::{BrokerProcess, Client, Message, Result, Sizes, eventually, numbers, table};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_power_cut_loses_nothing_that_was_answered() -> Result<()> {
@@ -44,6 +44,43 @@ async fn a_full_disk_stops_the_broker_and_loses_nothing_that_was_answered() -> R
         campaign.audit().await
     })
     .await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn acks_and_purges_free_space_on_a_disk_that_is_completely_full() -> Result<()> {
+    let disk = Disk::new(400)?;
+    let (mut broker, addr) = BrokerProcess::start(&disk.path("data"), Sizes::Default).await?;
+    let client = Client::connect(addr).await?;
+    let (consumed, purged) = (
+        client.queue(table! {}).await?,
+        client.queue(table! {}).await?,
+    );
+    for queue in [&consumed, &purged] {
+        client
+            .publish_all((0..400).map(|n| Message::to(queue, n).padded(128 << 10)))
+            .await?;
+    }
+    let reserve = disk.path("data/reserve");
+    eventually("the reserve", async || {
+        Ok(fs::metadata(&reserve)
+            .is_ok_and(|file| file.len() > 0)
+            .then_some(()))
+    })
+    .await?;
+    tokio::task::block_in_place(|| disk.fill())?;
+
+    client.queue(table! {}).await?;
+    assert_eq!(client.drain(&consumed).await?, numbers(0..400));
+    assert_eq!(client.purge(&purged).await?, 400);
+    // Only once the space is back does the alarm let this through.
+    client.fill(&purged, ["after"]).await?;
+    let segments = disk.path("data/segments");
+    eventually("the segments to go", async || {
+        Ok((fs::read_dir(&segments)?.count() <= 1).then_some(()))
+    })
+    .await?;
+    client.disconnect().await?;
+    broker.terminate().await
 }
 
 #[test]

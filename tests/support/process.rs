@@ -30,7 +30,7 @@ impl BrokerProcess {
         Self::start_with(data_dir, &sizes.config_file()).await
     }
 
-    async fn start_with(data_dir: &Path, settings: &str) -> Result<(Self, SocketAddr)> {
+    pub async fn start_with(data_dir: &Path, settings: &str) -> Result<(Self, SocketAddr)> {
         let _starting = STARTING.lock().await;
         let mut process = Self::spawn(data_dir, settings)?;
         let amqp = eventually("the ready line", async || {

@@ -4,6 +4,8 @@
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use fs_err::File;
 use fs_err::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -14,9 +16,11 @@ use super::commit::{BLOCK_BYTES, Header};
 use super::reader::{End, Reader};
 use crate::gather::Gather;
 use crate::store::directory::{numbered_path, private_file, sync_path};
-use crate::store::{Result, checksum};
+use crate::store::{Reserve, Result, checksum};
 
 const MAX_SPARES: usize = 3;
+/// Spares beyond the need go once no file has filled for this long.
+const KEEP_SPARES: Duration = Duration::from_secs(2);
 const WRITE_BYTES: usize = 1024 * 1024;
 /// A journal that has taken this much is worth preparing files for.
 const BUSY_BYTES: u64 = 32 * BLOCK_BYTES as u64;
@@ -25,6 +29,7 @@ pub struct Files {
     folder: PathBuf,
     salt: u64,
     file_bytes: u64,
+    reserve: Arc<Reserve>,
     pool: Mutex<Pool>,
 }
 
@@ -33,7 +38,9 @@ struct Pool {
     live: VecDeque<(Position, u64)>,
     spares: Vec<u64>,
     next_number: u64,
-    busy: bool,
+    /// The last file is half full, or is being written for the first time.
+    wants_spare: bool,
+    rolled_at: Instant,
 }
 
 /// The end of the journal. Only one thread writes at a time.
@@ -47,18 +54,25 @@ pub struct Appender {
 }
 
 impl Files {
-    pub fn resume(reader: &Reader, end: End, file_bytes: u64) -> Result<(Self, Appender)> {
+    pub fn resume(
+        reader: &Reader,
+        end: End,
+        file_bytes: u64,
+        reserve: Arc<Reserve>,
+    ) -> Result<(Self, Appender)> {
         let numbers = reader.files.iter().map(|(_, number)| *number);
         let pool = Pool {
             spares: Vec::new(),
             next_number: numbers.clone().max().map_or(0, |number| number + 1),
             live: end.files.iter().copied().collect(),
-            busy: false,
+            wants_spare: false,
+            rolled_at: Instant::now(),
         };
         let files = Self {
             folder: reader.folder.clone(),
             salt: reader.salt,
             file_bytes,
+            reserve,
             pool: Mutex::new(pool),
         };
         let mut appender = Appender {
@@ -126,6 +140,9 @@ impl Files {
         let rolls = appender.file.is_none()
             || end > self.file_bytes
             || (spare_is_faster && !self.pool.lock().spares.is_empty());
+        if rolls || end > appender.prepared {
+            self.reserve.make_room(header.padded_len())?;
+        }
         if rolls {
             let spare = self.pool.lock().spares.pop();
             let (number, file) = match spare {
@@ -135,26 +152,42 @@ impl Files {
             self.pool.lock().live.push_back((first, number));
             appender.switch_to(file, 0)?;
         }
-        let was_busy = appender.total >= BUSY_BYTES;
+
         appender.write(
             [&header.encode(self.salt)[..]]
                 .into_iter()
                 .chain(records.pieces()),
         )?;
-        let became_busy = !was_busy && appender.total >= BUSY_BYTES;
-        if became_busy {
-            self.pool.lock().busy = true;
+        let half = self.file_bytes / 2;
+        let wants_spare =
+            appender.total >= BUSY_BYTES && (appender.offset > half || appender.prepared < half);
+        let mut pool = self.pool.lock();
+        if rolls {
+            pool.rolled_at = Instant::now();
         }
-        Ok(rolls || became_busy)
+        let wanted_spare = std::mem::replace(&mut pool.wants_spare, wants_spare);
+        Ok(rolls || wants_spare && !wanted_spare)
     }
 
-    /// Writes a spare file in advance, if the journal is busy and has none to come.
+    /// Writes a spare file in advance if one will soon be needed, and deletes those that will not.
     pub fn prepare_spare(&self) -> Result<()> {
-        let pool = self.pool.lock();
-        if !pool.busy || !pool.spares.is_empty() {
+        let mut pool = self.pool.lock();
+        let (needed, is_quiet) = (
+            usize::from(pool.wants_spare),
+            pool.rolled_at.elapsed() > KEEP_SPARES,
+        );
+        if is_quiet && pool.spares.len() > needed {
+            let surplus = pool.spares.split_off(needed);
+            drop(pool);
+            return Ok(surplus.into_iter().try_for_each(|number| {
+                fs_err::remove_file(numbered_path(&self.folder, number))
+            })?);
+        }
+        let has_enough = pool.spares.len() >= needed;
+        drop(pool);
+        if has_enough || self.reserve.free_bytes()? < 4 * self.file_bytes {
             return Ok(());
         }
-        drop(pool);
         let (number, file) = self.create()?;
         let mut filler = Appender {
             file: Some(file),

@@ -21,7 +21,7 @@ use tokio::sync::Notify;
 use self::files::{Appender, Files};
 use self::reader::End;
 pub use self::reader::Reader;
-use super::{Record, Result, Signal, StoreError};
+use super::{Record, Reserve, Result, Signal, StoreError};
 use crate::gather::Gather;
 
 /// How long a record that nobody waits for may stay in memory.
@@ -41,6 +41,26 @@ pub struct Position(u64);
 
 impl Position {
     pub const FIRST: Self = Self(1);
+}
+
+/// How long commits have taken to write and sync.
+#[derive(Clone, Copy, Default)]
+pub struct SyncTimes {
+    /// One for each of `BOUNDS_US`, and one for the slower.
+    pub counts: [u64; Self::BOUNDS_US.len() + 1],
+    pub total: Duration,
+}
+
+impl SyncTimes {
+    pub const BOUNDS_US: [u64; 10] = [
+        100, 250, 500, 1000, 2500, 5000, 10_000, 50_000, 250_000, 1_000_000,
+    ];
+
+    fn add(&mut self, time: Duration) {
+        self.counts
+            [Self::BOUNDS_US.partition_point(|bound| Duration::from_micros(*bound) < time)] += 1;
+        self.total += time;
+    }
 }
 
 pub struct Journal {
@@ -66,6 +86,7 @@ struct Pending {
     appended: Position,
 
     wakers: Vec<(Position, Waker)>,
+    sync_times: SyncTimes,
     /// The thread sleeps without a timeout.
     dormant: bool,
     closing: bool,
@@ -78,10 +99,11 @@ impl Journal {
         end: End,
         file_bytes: u64,
         relief: Arc<Notify>,
+        reserve: Arc<Reserve>,
     ) -> Result<Arc<Self>> {
         reader.check_nothing_follows(&end)?;
         let appended = Position(end.next.0 - 1);
-        let (files, appender) = Files::resume(reader, end, file_bytes)?;
+        let (files, appender) = Files::resume(reader, end, file_bytes, reserve)?;
         Ok(Arc::new(Self {
             pending: Mutex::new(Pending {
                 appended,
@@ -116,6 +138,10 @@ impl Journal {
 
     pub fn synced(&self) -> Position {
         Position(self.synced.load(Ordering::Acquire))
+    }
+
+    pub fn sync_times(&self) -> SyncTimes {
+        self.pending.lock().sync_times
     }
 
     pub fn next_position(&self) -> Position {
@@ -167,7 +193,7 @@ impl Journal {
         self.files.live_count() > 1
     }
 
-    pub fn prepare_spare(&self) -> Result<()> {
+    pub(super) fn prepare_spare(&self) -> Result<()> {
         self.files.prepare_spare()
     }
 
@@ -212,6 +238,7 @@ impl Journal {
             self.update_congestion(&pending);
             drop(pending);
 
+            let started = Instant::now();
             if self
                 .files
                 .commit(&mut appender, Position(self.synced().0 + 1), &records)?
@@ -220,6 +247,7 @@ impl Journal {
             }
             let mut pending = self.pending.lock();
             self.synced.store(last.0, Ordering::Release);
+            pending.sync_times.add(started.elapsed());
             woken.extend(
                 pending
                     .wakers

@@ -21,7 +21,13 @@ fn reopen(folder: &Path, from: u64, ids: &[u64], recycle_before: u64) -> Result<
         found.push(id);
         Ok(())
     })?;
-    let journal = Journal::resume(&reader, end, FILE_BYTES, Arc::default())?;
+    let journal = Journal::resume(
+        &reader,
+        end,
+        FILE_BYTES,
+        Arc::default(),
+        Arc::new(Reserve::new(folder.into(), 0)),
+    )?;
     std::thread::scope(|scope| {
         scope.spawn(|| journal.run().unwrap());
         for id in ids {
@@ -85,7 +91,8 @@ fn a_bad_commit_before_a_good_one_is_damage() {
 fn leftovers_in_a_recycled_file_are_not_replayed() {
     let folder = tempfile::tempdir().unwrap();
     reopen(folder.path(), 1, &(1..=13).collect::<Vec<_>>(), 11).unwrap();
-    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 2);
+    // One file has taken 1 to 4, 6 to 9 and then 11 to 13, so 9 is left behind them.
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
     assert_eq!(reopen(folder.path(), 11, &[], 0).unwrap(), [11, 12, 13]);
 }
 
