@@ -162,7 +162,13 @@ impl Backlog {
         mut appetite: Appetite,
         context: &mut Context,
     ) -> Claim {
-        while groups.should_scan() && self.scan(groups, context) {}
+        while groups.should_scan() {
+            match self.scan(groups, context) {
+                Some(true) => {}
+                Some(false) => break,
+                None => return Claim::Unavailable,
+            }
+        }
         let Some(spot) = groups.next_free() else {
             return Claim::Unavailable;
         };
@@ -194,7 +200,8 @@ impl Backlog {
     }
 
     /// Shows `groups` the next block that it has not seen, and tells whether there was one.
-    fn scan(&mut self, groups: &mut Groups, context: &Context) -> bool {
+    /// Nothing if it must first be loaded.
+    fn scan(&mut self, groups: &mut Groups, context: &Context) -> Option<bool> {
         for index in (0..self.cursors.len() as u16)
             .rev()
             .filter(|lane| !is_parking(*lane))
@@ -221,9 +228,9 @@ impl Backlog {
             if run.is_none() {
                 self.want(index, seq);
             }
-            return run.is_some();
+            return run.map(|_| true);
         }
-        false
+        Some(false)
     }
 
     /// Takes back messages that were handed out.
