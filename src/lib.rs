@@ -14,8 +14,6 @@
 //! ```
 
 #![warn(missing_docs)]
-// Until the management API reads what the broker reports.
-#![allow(dead_code, unused_imports)]
 
 mod access;
 mod arguments;
@@ -44,7 +42,7 @@ use tokio::runtime::Handle;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use crate::broker::Node;
+use crate::broker::{Node, Workers};
 pub use crate::config::{
     AuthMechanism, CertLogin, Config, ConfigError, DefaultPermissions, LoginField, ResourceLimit,
     SanType, Secret, TlsConfig, TlsVersion,
@@ -86,7 +84,7 @@ impl Broker {
     pub async fn start(config: Config) -> Result<Self, Error> {
         config.validate()?;
         let runtime = Handle::current();
-        let opened = tokio::task::spawn_blocking(move || Node::open(config, runtime)).await;
+        let opened = tokio::task::spawn_blocking(move || open(config, runtime)).await;
         let (node, workers) = opened.map_err(|error| Error::Failed(error.to_string()))??;
         let listeners = Listeners::bind(&node.config)?;
         let endpoints = listeners.endpoints();
@@ -94,10 +92,11 @@ impl Broker {
 
         // HTTP outlasts AMQP, so that probes and scrapes see the stop.
         let (mut beside, stop_beside) = (JoinSet::new(), CancellationToken::new());
-        for (listeners, routes) in [
-            (listeners.http, management::router()),
-            (listeners.metrics, management::metrics::router(node.clone())),
-        ] {
+        let (api, sampling) = management::router(&node, &endpoints);
+        let metrics = management::metrics::router(node.clone()).merge(management::probes(&node));
+        let sampling = stop_beside.clone().run_until_cancelled_owned(sampling);
+        beside.spawn(async { sampling.await.unwrap_or_default() });
+        for (listeners, routes) in [(listeners.http, api), (listeners.metrics, metrics)] {
             let server = http::Server::new(routes, &node.config, stop_beside.clone());
             for listener in listeners {
                 beside.spawn(server.clone().serve(listener));
@@ -173,6 +172,19 @@ impl Drop for Broker {
     fn drop(&mut self) {
         self.node.stopping.cancel();
     }
+}
+
+/// This blocks on the disk.
+fn open(config: Config, runtime: Handle) -> Result<(Arc<Node>, Workers), Error> {
+    let (node, workers) = Node::open(config, runtime)?;
+    if let Some(path) = &node.config.load_definitions {
+        let refused =
+            |problem| ConfigError::Invalid(format!("cannot import the definitions: {problem}"));
+        management::load_definitions(&node, path).map_err(refused)?;
+    }
+    // So that nobody sees a default user, or a definition, that a crash could take back.
+    node.store.journal.sync()?;
+    Ok((node, workers))
 }
 
 /// Checks that the TLS files of a configuration are usable, without starting a broker.

@@ -96,6 +96,31 @@ impl AddAssign<&Self> for Traffic {
     }
 }
 
+#[derive(Default)]
+pub struct Logins {
+    succeeded: AtomicU64,
+    failed: AtomicU64,
+}
+
+impl Logins {
+    pub fn count(&self, has_succeeded: bool) {
+        (if has_succeeded {
+            &self.succeeded
+        } else {
+            &self.failed
+        })
+        .fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// How many succeeded, and how many failed.
+    pub fn read(&self) -> (u64, u64) {
+        (
+            self.succeeded.load(Ordering::Relaxed),
+            self.failed.load(Ordering::Relaxed),
+        )
+    }
+}
+
 /// A number that one task writes and any may read, at the cost of a plain variable.
 #[derive(Default)]
 pub struct Gauge(AtomicU64);

@@ -48,7 +48,7 @@ pub fn check_argument(
     ))
 }
 
-fn widened(value: Value) -> Value {
+pub fn widened(value: Value) -> Value {
     value.as_integer().map_or(value, Value::I64)
 }
 

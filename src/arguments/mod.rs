@@ -43,9 +43,11 @@ pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&
     (distance <= 2).then_some(known)
 }
 
-/// Sorts arguments by key, so that their order plays no part in a binding's identity.
+/// Sorts arguments by key and widens their integers, so that a binding has the same identity
+/// whichever client, or JSON, made it.
 pub fn canonical(arguments: Table) -> TableBuf {
-    let mut fields: Vec<_> = arguments.iter().collect();
+    let widened = |(key, value)| (key, equivalence::widened(value));
+    let mut fields: Vec<_> = arguments.iter().map(widened).collect();
     fields.sort_by_key(|&(key, _)| key);
     fields.into_iter().collect()
 }

@@ -281,9 +281,10 @@ fn bad_exchange_is_refused_with_its_cause() {
 }
 
 #[test]
-fn canonical_arguments_are_sorted() {
+fn canonical_arguments_are_sorted_and_widened() {
     let (a, b) = (("a", Value::I8(1)), ("b", Value::I8(2)));
-    assert_eq!(canonical(table(&[b, a]).as_table()), table(&[a, b]));
+    let widened = [("a", Value::I64(1)), ("b", Value::I64(2))];
+    assert_eq!(canonical(table(&[b, a]).as_table()), table(&widened));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! Each operation returns the journal position that its answer must wait for.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -51,18 +52,17 @@ pub enum Endpoint<'a> {
 }
 
 impl Vhost {
-    pub(super) fn standard_exchanges(node: &Node) -> impl Iterator<Item = TopologyChange> {
-        STANDARD_EXCHANGES.iter().map(|&(name, kind)| {
-            let definition = ExchangeDefinition {
+    pub(super) fn standard_exchanges() -> impl Iterator<Item = ExchangeDefinition> {
+        STANDARD_EXCHANGES
+            .into_iter()
+            .map(|(name, kind)| ExchangeDefinition {
                 name: name.into(),
                 kind: kind.into(),
                 durable: true,
                 auto_delete: false,
                 internal: name.starts_with("amq.rabbitmq."),
                 arguments: Table::default().into(),
-            };
-            TopologyChange::Create(node.new_id(), Definition::Exchange(definition))
-        })
+            })
     }
 
     /// A queue that `connection` may use.
@@ -109,18 +109,7 @@ impl Vhost {
             if current.owner != definition.owner {
                 return Err(self.locked(&name));
             }
-            check_equivalent("durable", current.durable, definition.durable, &what)?;
-            check_equivalent(
-                "auto_delete",
-                current.auto_delete,
-                definition.auto_delete,
-                &what,
-            )?;
-            check_queue_arguments_equivalent(
-                (current.kind, current.arguments.table()),
-                (definition.kind, definition.arguments.table()),
-                &what,
-            )?;
+            check_same_queue(current, &definition, &what)?;
         } else {
             check_queue_arguments(definition.kind, definition.arguments.table(), &what)?;
             self.check_alive()?;
@@ -240,21 +229,7 @@ impl Vhost {
         );
         if let Some(exchange) = self.find_exchange(&definition.name) {
             let current = &exchange.definition;
-            check_equivalent("type", &current.kind, &definition.kind, &what)?;
-            check_equivalent("durable", current.durable, definition.durable, &what)?;
-            check_equivalent("internal", current.internal, definition.internal, &what)?;
-            check_equivalent(
-                "auto_delete",
-                current.auto_delete,
-                definition.auto_delete,
-                &what,
-            )?;
-            check_exchange_arguments_equivalent(
-                &current.kind,
-                current.arguments.table(),
-                arguments,
-                &what,
-            )?;
+            check_same_exchange(current, &definition, &what)?;
             return Ok(definitions.position_if(current.durable));
         }
         if definition.name.starts_with("amq.") {
@@ -381,7 +356,7 @@ impl Definitions {
 pub(super) fn queue_type(
     definition: &QueueDefinition,
     default: QueueType,
-    what: &dyn std::fmt::Display,
+    what: &dyn Display,
 ) -> Result<QueueType, AmqpError> {
     let asked = QueueType::from_arguments(definition.arguments.table(), what)?;
 
@@ -399,6 +374,47 @@ pub(super) fn queue_type(
             .or(unfit.is_none().then_some(default))
             .unwrap_or(QueueType::Classic)),
     }
+}
+
+pub(super) fn check_same_queue(
+    current: &QueueDefinition,
+    received: &QueueDefinition,
+    what: &dyn Display,
+) -> Result<(), AmqpError> {
+    check_equivalent("durable", current.durable, received.durable, what)?;
+    check_equivalent(
+        "auto_delete",
+        current.auto_delete,
+        received.auto_delete,
+        what,
+    )?;
+    check_queue_arguments_equivalent(
+        (current.kind, current.arguments.table()),
+        (received.kind, received.arguments.table()),
+        what,
+    )
+}
+
+pub(super) fn check_same_exchange(
+    current: &ExchangeDefinition,
+    received: &ExchangeDefinition,
+    what: &dyn Display,
+) -> Result<(), AmqpError> {
+    check_equivalent("type", &current.kind, &received.kind, what)?;
+    check_equivalent("durable", current.durable, received.durable, what)?;
+    check_equivalent("internal", current.internal, received.internal, what)?;
+    check_equivalent(
+        "auto_delete",
+        current.auto_delete,
+        received.auto_delete,
+        what,
+    )?;
+    check_exchange_arguments_equivalent(
+        &current.kind,
+        current.arguments.table(),
+        received.arguments.table(),
+        what,
+    )
 }
 
 fn refuse_default(exchange: &str) -> Result<(), AmqpError> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::{ArcMutexGuard, MutexGuard, RawMutex};
 
+use super::import::Planned;
 use super::vhost::Definitions;
 use super::{Node, Vhost};
 use crate::catalog::{
@@ -23,7 +24,7 @@ pub enum Effect {
 
 /// There is one at a time. Dropping it changes nothing.
 pub struct Editor<'a> {
-    pub(super) node: &'a Arc<Node>,
+    pub node: &'a Arc<Node>,
     /// The position of the last commit of any editor.
     turn: MutexGuard<'a, Position>,
     /// `None` removes.
@@ -36,6 +37,7 @@ pub(super) struct Site {
     pub vhost: Arc<Vhost>,
     pub definitions: ArcMutexGuard<RawMutex, Definitions>,
     pub changes: Vec<TopologyChange>,
+    pub planned: Planned,
 }
 
 impl Node {
@@ -83,14 +85,15 @@ impl Editor<'_> {
             let node = self.node;
             let site = self.site(&definition.name);
             if effect == Effect::Created {
-                site.changes.extend(Vhost::standard_exchanges(node));
+                Vhost::standard_exchanges()
+                    .try_for_each(|exchange| site.create_exchange(node, exchange))?;
             }
         }
         self.staged.insert(key, Some(entry));
         Ok(effect)
     }
 
-    pub(super) fn check_vhost_exists(&self, name: &str) -> Result<VhostDefinition, AmqpError> {
+    pub fn check_vhost_exists(&self, name: &str) -> Result<VhostDefinition, AmqpError> {
         self.get(&[name])
             .ok_or_else(|| AmqpError::not_found(format!("no vhost '{name}'")))
     }
@@ -129,6 +132,7 @@ impl Editor<'_> {
                 definitions: vhost.definitions.lock_arc(),
                 vhost,
                 changes: Vec::new(),
+                planned: Planned::default(),
             }
         })
     }
@@ -207,10 +211,6 @@ impl Editor<'_> {
             let entries = node.entries.read();
             *vhost.definition.write() = entries.get::<VhostDefinition>(&[name]).cloned();
             definitions.policies = Policies::new(entries.under::<Policy>(&[name]));
-            drop(entries);
-            if !vhost.is_deleted() {
-                vhost.apply_policies(node, definitions);
-            }
         }
         for (name, change) in topology {
             let Site {
@@ -219,12 +219,15 @@ impl Editor<'_> {
             vhost.apply(node, definitions, change)?;
         }
         for name in vhosts {
-            let vhost = &self.sites[&name].vhost;
+            let Site {
+                vhost, definitions, ..
+            } = &self.sites[&name];
             if vhost.is_deleted() {
                 node.vhosts.remove(&name);
                 node.clients.retire_vhost(&name);
-            } else {
-                node.vhosts.insert(name, vhost.clone());
+            } else if node.vhosts.insert(name, vhost.clone()).is_some() {
+                // Only now, as a policy may dead-letter at once to an exchange that came with it.
+                vhost.apply_policies(node, definitions);
             }
         }
         node.renew_rights(&users);

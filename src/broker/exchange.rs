@@ -112,6 +112,13 @@ impl Hash for Exchange {
 }
 
 impl Destination {
+    pub fn id(&self) -> Id {
+        match self {
+            Self::Queue(queue) => queue.id,
+            Self::Exchange(exchange) => exchange.id,
+        }
+    }
+
     /// The queue that stores its messages, if it stores any.
     pub fn queue(&self) -> Option<&Arc<Queue>> {
         match self {

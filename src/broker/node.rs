@@ -21,7 +21,7 @@ use super::{Queue, Vhost};
 use crate::catalog::{Entries, GlobalParameter, Id};
 use crate::clock::{Clock, Millis};
 use crate::config::Config;
-use crate::stats::Gauge;
+use crate::stats::{Gauge, Logins};
 use crate::store::{self, Position, Store, StoreError};
 
 /// How many pages are read from disk at a time.
@@ -38,6 +38,8 @@ pub struct Node {
     pub clients: Clients,
     pub alarms: Alarms,
     pub churn: QueueChurn,
+    pub amqp_logins: Logins,
+    pub http_logins: Logins,
     /// Rises whenever a user or a permission changes.
     pub rights_generation: Gauge,
     is_draining: AtomicBool,
@@ -81,6 +83,8 @@ impl Node {
             clients: Clients::default(),
             alarms: Alarms::new(&config)?,
             churn: QueueChurn::default(),
+            amqp_logins: Logins::default(),
+            http_logins: Logins::default(),
             rights_generation: Gauge::default(),
             is_draining: AtomicBool::new(false),
             is_stirred: AtomicBool::new(false),
@@ -157,6 +161,10 @@ impl Node {
     /// Whether a stop has begun. There are no more deliveries then.
     pub fn is_draining(&self) -> bool {
         self.is_draining.load(Ordering::SeqCst)
+    }
+
+    pub fn is_in_service(&self) -> bool {
+        !self.is_draining() && !self.stopping.is_cancelled()
     }
 
     /// The first part of a stop: ends deliveries, and waits a while for what is out to be settled.

@@ -33,7 +33,7 @@ impl Vhost {
     pub fn warnings(&self, queue: &Queue) -> Vec<String> {
         let mut warnings: Vec<_> =
             queue_argument_warnings(queue.definition.arguments.table()).collect();
-        if let Some(target) = queue.settings_under(&queue.policies()).dead_letter
+        if let Some(target) = queue.settings().dead_letter
             && !target.exchange.is_empty()
             && self.find_exchange(&target.exchange).is_none()
         {
@@ -55,6 +55,10 @@ impl Vhost {
 impl Queue {
     pub fn policies(&self) -> Applied {
         self.policies.lock().clone()
+    }
+
+    pub fn settings(&self) -> QueueSettings {
+        self.settings_under(&self.policies())
     }
 
     fn settings_under(&self, policies: &Applied) -> QueueSettings {

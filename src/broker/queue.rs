@@ -17,7 +17,6 @@ use crate::catalog::{Id, QueueDefinition};
 use crate::clock::Millis;
 use crate::policy::Applied;
 use crate::queue::{ConsumerId, Context, QueueStats, State};
-use crate::stats::Counts;
 use crate::store::{Position, Record};
 
 thread_local! {
@@ -114,10 +113,6 @@ impl Queue {
 
     pub fn stats(&self, now: Millis) -> QueueStats {
         self.slot.lock().state.stats(now)
-    }
-
-    pub fn counts(&self) -> Counts {
-        self.slot.lock().state.counts()
     }
 
     /// The single active consumer, where there is one.

@@ -21,6 +21,7 @@ use tracing::level_filters::LevelFilter;
 pub use self::file::read_text;
 pub use self::tls::{CertLogin, LoginField, SanType, TlsConfig, TlsVersion};
 pub use self::types::{AuthMechanism, DefaultPermissions, ResourceLimit, Secret};
+pub use self::value::size as parse_size;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;

@@ -199,7 +199,7 @@ pub fn listener(text: &str, default_ip: IpAddr) -> Result<SocketAddr, &'static s
 }
 
 /// As in RabbitMQ, `MB` and `M` are powers of 1,000, and `MiB` and `Mi` of 1,024.
-fn size(text: &str) -> Option<u64> {
+pub fn size(text: &str) -> Option<u64> {
     let (digits, unit) = text.split_at(
         text.find(|c: char| !c.is_ascii_digit())
             .unwrap_or(text.len()),

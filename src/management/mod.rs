@@ -1,10 +1,67 @@
-//! The HTTP interface.
+//! The HTTP interface: RabbitMQ's management API, and probes for an orchestrator.
+//!
+//! `routes` holds what all routes share, and `api` has a file for each resource.
 
+mod api;
+mod call;
+mod error;
+mod input;
+mod json;
 pub mod metrics;
+mod openapi;
+mod output;
+mod rates;
+mod routes;
+
+use std::sync::Arc;
 
 use axum::Router;
+use axum::http::StatusCode;
 use axum::routing::get;
+use tokio::sync::Semaphore;
 
-pub fn router() -> Router {
-    Router::new().route("/health", get(async || "ok\n"))
+pub use self::api::load_definitions;
+use self::rates::Rates;
+use crate::broker::Node;
+use crate::peer::Endpoint;
+
+/// Each request in progress takes a thread, so that none holds up messages.
+const CONCURRENT_REQUESTS: usize = 64;
+
+/// What all requests share.
+struct Api {
+    node: Arc<Node>,
+    endpoints: Vec<Endpoint>,
+    rates: Rates,
+    permits: Semaphore,
+}
+
+/// The API with the probes, and a task that must run beside it to sample rates.
+pub fn router(
+    node: &Arc<Node>,
+    endpoints: &[Endpoint],
+) -> (Router, impl Future<Output = ()> + use<>) {
+    let api = Arc::new(Api {
+        node: node.clone(),
+        endpoints: endpoints.into(),
+        rates: Rates::new(node.clock.now()),
+        permits: Semaphore::new(CONCURRENT_REQUESTS),
+    });
+    let router = api::routes().into_router(&api).merge(probes(node));
+    (router, rates::keep_sampling(api))
+}
+
+/// They need no login. An alarm does not fail readiness, since consumers are what clears it.
+pub fn probes(node: &Arc<Node>) -> Router {
+    let node = node.clone();
+    let ready = move || {
+        std::future::ready(match node.is_in_service() {
+            true => (StatusCode::OK, "ok\n"),
+            false => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+        })
+    };
+    Router::new()
+        .route("/health", get(async || "ok\n"))
+        .route("/health/live", get(async || "ok\n"))
+        .route("/health/ready", get(ready))
 }

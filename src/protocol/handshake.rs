@@ -247,6 +247,7 @@ fn log_in(start: &ConnectionStartOk, node: &Node, peer: &Peer) -> Result<Login, 
     let entries = node.entries.read();
     let user = (credentials.ok_or_else(|| "the response is malformed".to_owned()))
         .and_then(|credentials| access::log_in(&entries, &node.config, peer, credentials));
+    node.amqp_logins.count(user.is_ok());
     let cause = match user {
         Ok(user) => {
             let properties = start.client_properties.to_buf();

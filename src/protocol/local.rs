@@ -94,7 +94,7 @@ impl LocalChannel {
         body: &[u8],
     ) -> Result<Published, AmqpError> {
         let node = self.parts().0.link.node.clone();
-        node.store.room().await;
+        node.stopping.run_until_cancelled(node.store.room()).await;
         self.send(|out| {
             let (exchange, routing_key) = (exchange.as_bytes(), routing_key.as_bytes());
             BasicPublish {

@@ -53,6 +53,11 @@ impl QueueStats {
     pub fn messages(&self) -> u64 {
         self.ready + self.unacked + self.delayed
     }
+
+    /// All messages, the ready and the unacknowledged.
+    pub fn depths(&self) -> [u64; 3] {
+        [self.messages(), self.ready, self.unacked]
+    }
 }
 
 pub(super) struct Meter {
@@ -118,10 +123,6 @@ impl Outcome {
 }
 
 impl State {
-    pub fn counts(&self) -> Counts {
-        self.meter.counts
-    }
-
     pub fn stats(&mut self, now: Millis) -> QueueStats {
         let (ready, delayed, backlog) = (
             self.message_count(now),

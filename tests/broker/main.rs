@@ -18,6 +18,7 @@ mod exchanges;
 mod expiry;
 mod length_limits;
 mod listeners;
+mod management;
 mod metrics;
 mod pki;
 mod priorities;

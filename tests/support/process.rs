@@ -109,14 +109,26 @@ impl Drop for BrokerProcess {
 /// A broker process on a new data directory, with the given lines as its configuration file.
 pub struct Served {
     pub process: BrokerProcess,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Served {
     pub async fn start(settings: &str) -> Result<Self> {
         let dir = TempDir::new()?;
         let (process, _) = BrokerProcess::start_with(dir.path(), settings).await?;
-        Ok(Self { process, _dir: dir })
+        Ok(Self { process, dir })
+    }
+
+    /// Kills it, and starts another on the same data directory.
+    pub async fn restart(&mut self, settings: &str) -> Result<()> {
+        self.process.kill().await?;
+        self.start_again(settings).await
+    }
+
+    /// Starts another on the data directory of one that has ended.
+    pub async fn start_again(&mut self, settings: &str) -> Result<()> {
+        (self.process, _) = BrokerProcess::start_with(self.dir.path(), settings).await?;
+        Ok(())
     }
 
     /// Where it listens for a protocol such as `amqp/ssl`.

@@ -1,0 +1,294 @@
+//! Bindings. Between two ends, a `properties_key` tells them apart.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::prelude::*;
+use super::queues::NO_CONNECTION;
+use super::{exchanges, queues};
+use crate::access::Resource;
+use crate::broker::{Bound, Destination, Endpoint, Queue, Vhost};
+use crate::management::output::CreatedAt;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+#[rustfmt::skip]
+pub fn routes(routes: &mut Routes) {
+    routes.get("bindings", Management, list, "The bindings");
+    routes.get("bindings/{vhost}", Management, list, "A virtual host's bindings");
+    routes.get("queues/{vhost}/{queue}/bindings", Management, list_of_queue, "A queue's bindings");
+    routes.get("exchanges/{vhost}/{exchange}/bindings/source", Management, list_from_exchange, "The bindings from an exchange");
+    routes.get("exchanges/{vhost}/{exchange}/bindings/destination", Management, list_to_exchange, "The bindings to an exchange");
+    for (between, one) in [
+        ("bindings/{vhost}/e/{source}/q/{queue}", "bindings/{vhost}/e/{source}/q/{queue}/{key}"),
+        ("bindings/{vhost}/e/{source}/e/{exchange}", "bindings/{vhost}/e/{source}/e/{exchange}/{key}"),
+    ] {
+        routes.get(between, Management, list_between, "The bindings between two ends");
+        routes.post(between, Management, bind, "Binds");
+        routes.get(one, Management, show, "The binding with this properties_key");
+        routes.delete(one, Management, unbind, "Unbinds");
+    }
+}
+
+/// As in a definitions file.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct BindingSpec {
+    pub source: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<Name>,
+    pub destination: Name,
+    pub destination_type: DestinationType,
+    #[serde(default)]
+    pub routing_key: Name,
+    #[serde(default)]
+    pub arguments: Fields,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DestinationType {
+    Queue,
+    Exchange,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct BindingView {
+    #[serde(flatten)]
+    spec: BindingSpec,
+    properties_key: String,
+}
+
+impl BindingSpec {
+    pub fn of(bound: Bound, vhost: Option<&str>) -> Self {
+        let (destination, destination_type) = match &bound.destination {
+            Destination::Queue(queue) => (queue.name(), DestinationType::Queue),
+            Destination::Exchange(exchange) => {
+                (&*exchange.definition.name, DestinationType::Exchange)
+            }
+        };
+        Self {
+            source: Name(bound.source.definition.name.clone()),
+            vhost: vhost.map(Name::from),
+            destination: destination.into(),
+            destination_type,
+            routing_key: Name(bound.key),
+            arguments: Fields(bound.arguments),
+        }
+    }
+
+    /// What the default exchange does for every queue.
+    fn implicit(vhost: &Vhost, queue: &Queue) -> Self {
+        Self {
+            source: Name::default(),
+            vhost: Some(Name(vhost.name.clone())),
+            destination: queue.name().into(),
+            destination_type: DestinationType::Queue,
+            routing_key: queue.name().into(),
+            arguments: Fields::default(),
+        }
+    }
+
+    fn view(&self) -> BindingView {
+        BindingView {
+            spec: self.clone(),
+            properties_key: properties_key(&self.routing_key, &self.arguments),
+        }
+    }
+}
+
+/// The hash is of the arguments as JSON, with sorted keys, so the widths of integers play no part.
+fn properties_key(routing_key: &str, arguments: &Fields) -> String {
+    let key = encoded(routing_key).replace("%20", "+");
+    match (arguments.0.table().is_empty(), key.is_empty()) {
+        (true, true) => "~".into(),
+        (true, false) => key,
+        (false, _) => format!(
+            "{key}~{:016x}",
+            xxh3_64(serde_json::json!(arguments).to_string().as_bytes())
+        ),
+    }
+}
+
+fn encoded(segment: &str) -> String {
+    utf8_percent_encode(segment, RESERVED).to_string()
+}
+
+pub fn sorted(bindings: Vec<Bound>, vhost: Option<&str>) -> Vec<BindingSpec> {
+    let mut specs: Vec<_> = bindings
+        .into_iter()
+        .map(|bound| BindingSpec::of(bound, vhost))
+        .collect();
+    specs.sort_by(|a, b| {
+        (&*a.source, &*a.routing_key, &*a.destination).cmp(&(
+            &b.source,
+            &b.routing_key,
+            &b.destination,
+        ))
+    });
+    specs
+}
+
+fn listing(call: &Call, specs: Vec<BindingSpec>) -> Reply<Listing<BindingView>> {
+    call.list_with(specs, |spec| (*spec.routing_key).into(), BindingSpec::view)
+}
+
+fn all_implicit(vhost: &Vhost) -> Vec<BindingSpec> {
+    queues::by_name(vhost)
+        .iter()
+        .map(|queue| BindingSpec::implicit(vhost, queue))
+        .collect()
+}
+
+fn list(call: &Call, (): ()) -> Reply<Listing<BindingView>> {
+    let all = |vhost: Arc<Vhost>| {
+        all_implicit(&vhost)
+            .into_iter()
+            .chain(sorted(vhost.bindings(), Some(&vhost.name)))
+    };
+    listing(call, call.vhosts()?.into_iter().flat_map(all).collect())
+}
+
+fn list_from_exchange(call: &Call, (): ()) -> Reply<Listing<BindingView>> {
+    let (vhost, Some(exchange)) = exchanges::find(call)? else {
+        return listing(call, all_implicit(&*call.vhost()?));
+    };
+    let mut bindings = vhost.bindings_of(exchange.id);
+    bindings.retain(|bound| bound.source == exchange);
+    listing(call, sorted(bindings, Some(&vhost.name)))
+}
+
+/// Those that end at the path's queue or exchange, if that exists.
+fn incoming(call: &Call) -> Reply<Vec<BindingSpec>> {
+    let vhost = call.vhost()?;
+    let (id, implicit) = match call.optional("queue") {
+        Some(name) => vhost
+            .find_queue(name)
+            .map(|queue| (queue.id, BindingSpec::implicit(&vhost, &queue)))
+            .unzip(),
+        None => (
+            vhost
+                .find_exchange(call.named("exchange"))
+                .map(|exchange| exchange.id),
+            None,
+        ),
+    };
+    let mut bindings = id.map(|id| vhost.bindings_of(id)).unwrap_or_default();
+    bindings.retain(|bound| Some(bound.destination.id()) == id);
+    Ok(implicit
+        .into_iter()
+        .chain(sorted(bindings, Some(&vhost.name)))
+        .collect())
+}
+
+fn list_of_queue(call: &Call, (): ()) -> Reply<Listing<BindingView>> {
+    queues::find(call)?;
+    listing(call, incoming(call)?)
+}
+
+fn list_to_exchange(call: &Call, (): ()) -> Reply<Listing<BindingView>> {
+    exchanges::find(call)?;
+    listing(call, incoming(call)?)
+}
+
+fn between(call: &Call) -> Reply<impl Iterator<Item = BindingSpec>> {
+    Ok(incoming(call)?
+        .into_iter()
+        .filter(|spec| &*spec.source == call.exchange_named("source")))
+}
+
+fn list_between(call: &Call, (): ()) -> Reply<Listing<BindingView>> {
+    listing(call, between(call)?.collect())
+}
+
+fn find(call: &Call) -> Reply<BindingView> {
+    // Scripts often leave the key as it is, where that is not ambiguous.
+    let is_meant = |view: &BindingView| view.properties_key == call.named("key");
+    let is_plain = |view: &BindingView| {
+        &*view.spec.routing_key == call.named("key") && view.spec.arguments.0.table().is_empty()
+    };
+    let mut views: Vec<_> = between(call)?.map(|spec| spec.view()).collect();
+    let index = views
+        .iter()
+        .position(is_meant)
+        .or_else(|| views.iter().position(is_plain));
+    Ok(views.swap_remove(index.ok_or_else(ApiError::not_found)?))
+}
+
+fn show(call: &Call, (): ()) -> Reply<Json<BindingView>> {
+    call.item(&find(call)?)
+}
+
+/// The ends in the path, once the caller is known to have the right to bind them.
+fn ends<'a>(call: &'a Call, vhost: &Vhost, key: &str) -> Reply<(&'a str, Endpoint<'a>)> {
+    let (resource, destination) = match call.optional("queue") {
+        Some(name) => (
+            Resource::Queue(name),
+            Endpoint::Queue {
+                name,
+                connection: NO_CONNECTION,
+            },
+        ),
+        None => (
+            Resource::Exchange(call.exchange_named("exchange")),
+            Endpoint::Exchange(call.exchange_named("exchange")),
+        ),
+    };
+    let source = call.exchange_named("source");
+    call.rights(vhost)?
+        .check_binding(source, resource, key, |source| {
+            vhost.is_topic_exchange(source)
+        })?;
+    Ok((source, destination))
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct NewBinding {
+    routing_key: Option<Name>,
+    #[serde(default)]
+    arguments: Fields,
+}
+
+fn bind(call: &Call, Body(body): Body<NewBinding>) -> Reply<CreatedAt> {
+    let (vhost, key) = (call.vhost()?, body.routing_key.unwrap_or_default());
+    let (source, destination) = ends(call, &vhost, &key)?;
+    call.synced(vhost.bind(
+        &call.node,
+        source,
+        destination,
+        &key,
+        body.arguments.0.table(),
+    )?)?;
+    let (kind, destination) = match destination {
+        Endpoint::Queue { name, .. } => ('q', name),
+        Endpoint::Exchange(name) => ('e', name),
+    };
+    let [vhost, source, destination, key] = [
+        &vhost.name,
+        source,
+        destination,
+        &properties_key(&key, &body.arguments),
+    ]
+    .map(encoded);
+    Ok(CreatedAt(format!(
+        "/api/bindings/{vhost}/e/{source}/{kind}/{destination}/{key}"
+    )))
+}
+
+fn unbind(call: &Call, (): ()) -> Reply<Done> {
+    let (
+        vhost,
+        BindingSpec {
+            routing_key,
+            arguments,
+            ..
+        },
+    ) = (call.vhost()?, find(call)?.spec);
+    let (source, destination) = ends(call, &vhost, &routing_key)?;
+    call.finish(vhost.unbind(
+        &call.node,
+        source,
+        destination,
+        &routing_key,
+        arguments.0.table(),
+    )?)
+}

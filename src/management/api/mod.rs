@@ -1,0 +1,73 @@
+//! The resources under `/api/`.
+
+mod bindings;
+mod channels;
+mod connections;
+mod definitions;
+mod exchanges;
+mod health;
+mod limits;
+mod messages;
+mod nodes;
+mod overview;
+mod parameters;
+mod permissions;
+mod policies;
+mod queues;
+mod settings;
+mod users;
+mod vhosts;
+
+pub use self::definitions::load_definitions;
+use self::prelude::*;
+
+/// What every resource uses.
+mod prelude {
+    pub use std::sync::Arc;
+
+    pub use schemars::JsonSchema;
+    pub use serde::{Deserialize, Serialize};
+
+    pub use crate::management::call::Call;
+    pub use crate::management::call::Level::{
+        Administrator, Management, Monitoring, Observer, Policymaker,
+    };
+    pub use crate::management::error::{ApiError, Reply};
+    pub use crate::management::input::{Body, Query};
+    pub use crate::management::json::{Fields, Flag, Integer, Name, Tags, new_name};
+    pub use crate::management::output::{Done, Json, Listing};
+    pub use crate::management::routes::Routes;
+
+    pub const NODE_NAME: &str = "leveret@localhost";
+}
+
+pub fn routes() -> Routes {
+    let mut routes = Routes::default();
+    for add in [
+        overview::routes,
+        nodes::routes,
+        health::routes,
+        connections::routes,
+        channels::routes,
+        queues::routes,
+        settings::routes,
+        exchanges::routes,
+        bindings::routes,
+        messages::routes,
+        vhosts::routes,
+        users::routes,
+        permissions::routes,
+        policies::routes,
+        parameters::routes,
+        limits::routes,
+        definitions::routes,
+    ] {
+        add(&mut routes);
+    }
+    routes.get("openapi.json", Management, description, "This description");
+    routes
+}
+
+fn description(_: &Call, (): ()) -> Reply<Json<serde_json::Value>> {
+    Ok(Json::of(&super::openapi::describe(&routes())))
+}

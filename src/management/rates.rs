@@ -1,0 +1,301 @@
+//! Rates: a live count, less what it was five to ten seconds ago.
+//!
+//! A sample holds only what has ever counted something, and none is taken while nothing happens.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use super::Api;
+use crate::broker::{Node, Queue, Totals};
+use crate::catalog::Id;
+use crate::clock::Millis;
+use crate::stats::{Count, Counts};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Sample {
+    taken: Millis,
+    /// Of queues, exchanges and channels.
+    counts: HashMap<Id, Counts>,
+    /// Of queues: all their messages, the ready and the unacknowledged.
+    pub depths: HashMap<Id, [u64; 3]>,
+    /// Of connections: bytes received and sent.
+    pub bytes: HashMap<Id, [u64; 2]>,
+    pub vhosts: HashMap<Box<str>, Totals>,
+    pub default_exchanges: HashMap<Box<str>, Counts>,
+    pub churn: [u64; 7],
+}
+
+/// The older and the newer sample, each with the last time at which its counts still held.
+pub struct Rates(Mutex<[(Arc<Sample>, Millis); 2]>);
+
+/// What rates are measured from.
+pub struct Baseline {
+    pub sample: Arc<Sample>,
+    pub now: Millis,
+    since: Millis,
+}
+
+/// A change per second.
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+pub struct Rate {
+    rate: f64,
+}
+
+impl Rates {
+    pub fn new(now: Millis) -> Self {
+        let empty = Arc::new(Sample {
+            taken: now,
+            ..Sample::default()
+        });
+        Self(Mutex::new([(empty.clone(), now), (empty, now)]))
+    }
+
+    pub fn baseline(&self, now: Millis) -> Baseline {
+        let (sample, since) = self.0.lock()[0].clone();
+        Baseline { sample, now, since }
+    }
+}
+
+pub(super) async fn keep_sampling(api: Arc<Api>) {
+    let mut is_first = true;
+    loop {
+        let (node, mut sample) = (api.node.clone(), api.rates.0.lock()[1].0.clone());
+        let now = node.clock.now();
+        if node.take_stirred() {
+            let taking = tokio::task::spawn_blocking(move || Sample::take(&node, now));
+            sample = taking.await.map_or(sample, Arc::new);
+        }
+        {
+            let mut samples = api.rates.0.lock();
+            // What a restart recovered did not arrive in its first seconds.
+            samples[0] = if is_first {
+                (sample.clone(), now)
+            } else {
+                samples[1].clone()
+            };
+            samples[1] = (sample, now);
+        }
+        is_first = false;
+        tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+impl Sample {
+    fn take(node: &Node, now: Millis) -> Self {
+        let vhosts = node.clients.totals_by_vhost();
+        let mut sample = Self {
+            taken: now,
+            churn: churn(node, &vhosts),
+            vhosts,
+            ..Self::default()
+        };
+        let mut keep = |id, counts| {
+            if counts != Counts::default() {
+                sample.counts.insert(id, counts);
+            }
+        };
+        for vhost in node.vhosts() {
+            for queue in vhost.queues() {
+                let stats = queue.stats(now);
+                keep(queue.id, stats.counts);
+                if stats.messages() > 0 {
+                    sample.depths.insert(queue.id, stats.depths());
+                }
+            }
+            vhost
+                .exchanges()
+                .iter()
+                .for_each(|exchange| keep(exchange.id, exchange.meter.counts()));
+            sample
+                .default_exchanges
+                .insert(vhost.name.clone(), vhost.default_meter.counts());
+        }
+        for client in node.clients.list() {
+            client
+                .channels()
+                .iter()
+                .for_each(|channel| keep(channel.id, channel.traffic.read().counts));
+            sample.bytes.insert(
+                client.id,
+                [client.received_bytes.get(), client.sent_bytes.get()],
+            );
+        }
+        sample
+    }
+}
+
+pub const CHURN_NAMES: [&str; 7] = [
+    "connection_created",
+    "connection_closed",
+    "channel_created",
+    "channel_closed",
+    "queue_declared",
+    "queue_created",
+    "queue_deleted",
+];
+
+/// In the order of [`CHURN_NAMES`].
+pub fn churn(node: &Node, vhosts: &HashMap<Box<str>, Totals>) -> [u64; 7] {
+    let mut all = Totals::default();
+    vhosts.values().for_each(|totals| all += totals);
+    [
+        all.connections_opened,
+        all.connections_opened - all.connections,
+        all.channels_opened,
+        all.channels_opened - all.channels,
+        node.churn.declared.load(Ordering::Relaxed),
+        node.churn.created.load(Ordering::Relaxed),
+        node.churn.deleted.load(Ordering::Relaxed),
+    ]
+}
+
+impl Baseline {
+    pub fn rate(&self, before: u64, now: u64) -> Rate {
+        Rate::over(self.now.saturating_sub(self.since), before, now)
+    }
+
+    /// For what can change without causing a sample, such as the bytes of heartbeats.
+    pub fn slow_rate(&self, before: u64, now: u64) -> Rate {
+        Rate::over(self.now.saturating_sub(self.sample.taken), before, now)
+    }
+
+    pub fn counts_of(&self, id: Id) -> Counts {
+        self.sample.counts.get(&id).copied().unwrap_or_default()
+    }
+
+    pub fn stats(&self, names: &'static [Counter], before: Counts, now: Counts) -> MessageStats {
+        let elapsed = self.now.saturating_sub(self.since);
+        MessageStats {
+            names,
+            before,
+            now,
+            elapsed,
+        }
+    }
+}
+
+impl Rate {
+    fn over(elapsed: Millis, before: u64, now: u64) -> Self {
+        let per_second = (now as f64 - before as f64) * 1000.0 / elapsed.max(1000) as f64;
+        Self {
+            rate: (per_second * 10.0).round() / 10.0,
+        }
+    }
+}
+
+/// The names of a counter and of its rate, and what it sums.
+pub struct Counter(&'static str, &'static str, &'static [Count]);
+
+macro_rules! counters {
+    ($($name:literal: $($count:ident)+,)*) => {
+        &[$(Counter($name, concat!($name, "_details"), &[$(Count::$count),*]),)*]
+    };
+}
+
+pub const EXCHANGE_COUNTERS: &[Counter] = counters! {
+    "publish_in": Publish,
+    "publish_out": Route,
+};
+
+/// Also those of a virtual host and of the whole broker.
+pub const CHANNEL_COUNTERS: &[Counter] = counters! {
+    "confirm": Confirm,
+    "return_unroutable": ReturnUnroutable,
+    "drop_unroutable": DropUnroutable,
+    "publish": Publish,
+    "deliver": Deliver,
+    "deliver_no_ack": DeliverNoAck,
+    "get": Get,
+    "get_no_ack": GetNoAck,
+    "get_empty": GetEmpty,
+    "deliver_get": Deliver DeliverNoAck Get GetNoAck,
+    "redeliver": Redeliver,
+    "ack": Ack,
+    "requeue": Requeue,
+    "reject": Reject,
+};
+
+/// All but what only a publisher sees.
+pub const QUEUE_COUNTERS: &[Counter] = CHANNEL_COUNTERS.split_at(3).1;
+
+/// Counters such as `publish`, each with its rate in `publish_details`.
+#[derive(JsonSchema)]
+#[schemars(with = "serde_json::Map<String, serde_json::Value>")]
+pub struct MessageStats {
+    names: &'static [Counter],
+    before: Counts,
+    now: Counts,
+    elapsed: Millis,
+}
+
+impl MessageStats {
+    pub fn is_blank(&self) -> bool {
+        self.now == Counts::default()
+    }
+}
+
+impl Serialize for MessageStats {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        for Counter(name, details, parts) in self.names {
+            let sum = |counts: &Counts| parts.iter().map(|part| counts[*part]).sum::<u64>();
+            let now = sum(&self.now);
+            map.serialize_entry(name, &now)?;
+            map.serialize_entry(
+                details,
+                &Rate::over(self.elapsed, sum(&self.before).min(now), now),
+            )?;
+        }
+        map.end()
+    }
+}
+
+/// How many messages one queue holds, or many do.
+#[derive(Serialize, JsonSchema)]
+pub struct Depths {
+    messages: u64,
+    messages_details: Rate,
+    messages_ready: u64,
+    messages_ready_details: Rate,
+    messages_unacknowledged: u64,
+    messages_unacknowledged_details: Rate,
+}
+
+impl Baseline {
+    pub fn depths_of(&self, queues: &[Arc<Queue>]) -> Depths {
+        self.depths(
+            queues
+                .iter()
+                .map(|queue| (queue.id, queue.stats(self.now).depths())),
+        )
+    }
+
+    /// The sums over queues, given each one's id and depths.
+    pub fn depths(&self, queues: impl IntoIterator<Item = (Id, [u64; 3])>) -> Depths {
+        let (mut before, mut now) = ([0; 3], [0; 3]);
+        for (id, depths) in queues {
+            let earlier = self.sample.depths.get(&id).copied().unwrap_or_default();
+            for index in 0..now.len() {
+                before[index] += earlier[index];
+                now[index] += depths[index];
+            }
+        }
+        Depths {
+            messages: now[0],
+            messages_details: self.rate(before[0], now[0]),
+            messages_ready: now[1],
+            messages_ready_details: self.rate(before[1], now[1]),
+            messages_unacknowledged: now[2],
+            messages_unacknowledged_details: self.rate(before[2], now[2]),
+        }
+    }
+}
