@@ -12,7 +12,7 @@ fn main() -> ExitCode {
     match cli::run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", cli::printable(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }

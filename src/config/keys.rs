@@ -12,9 +12,9 @@ const MOST_MILLISECONDS: u64 = u32::MAX as u64;
 
 pub fn all() -> impl Iterator<Item = &'static Key> {
     [
+        HTTP_TLS,
         LISTENERS,
         AMQP_TLS,
-        HTTP_TLS,
         METRICS_TLS,
         ACCESS,
         LIMITS,
@@ -46,23 +46,20 @@ fn default_http(config: &Config) -> SocketAddr {
     (config.default_ip, HTTP_PORT).into()
 }
 
-fn default_https(config: &Config) -> SocketAddr {
-    (config.default_ip, HTTPS_PORT).into()
-}
-
-fn default_metrics_https(config: &Config) -> SocketAddr {
-    (
+fn metrics_https(config: &mut Config) -> &mut SocketAddr {
+    let default = (
         config.default_metrics_addr().ip(),
         HTTPS_PORT + METRICS_PORT_OFFSET,
-    )
-        .into()
+    );
+    config.metrics_https.get_or_insert(default.into())
 }
 
 /// As in RabbitMQ, HTTPS replaces HTTP unless that has keys too, which are applied later.
 fn only_https(config: &mut Config) -> &mut SocketAddr {
-    let default = default_https(config);
     config.http = None;
-    config.https.get_or_insert(default)
+    config
+        .https
+        .get_or_insert((config.default_ip, HTTPS_PORT).into())
 }
 
 static LISTENERS: &[Key] = &[
@@ -100,18 +97,12 @@ static LISTENERS: &[Key] = &[
     address!("management.listener.port", set_port, http, default_http),
     address!("management.tcp.ip", set_ip, http, default_http),
     address!("management.tcp.port", set_port, http, default_http),
-    address!(
-        "prometheus.ssl.ip",
-        set_ip,
-        metrics_https,
-        default_metrics_https
-    ),
-    address!(
-        "prometheus.ssl.port",
-        set_port,
-        metrics_https,
-        default_metrics_https
-    ),
+    Key::new("prometheus.ssl.ip", |config, text| {
+        set_ip(metrics_https(config), text)
+    }),
+    Key::new("prometheus.ssl.port", |config, text| {
+        set_port(metrics_https(config), text)
+    }),
     address!(
         "prometheus.tcp.ip",
         set_ip,
@@ -157,10 +148,14 @@ static LISTENERS: &[Key] = &[
     ),
 ];
 
+/// A certificate for HTTP switches its listener on, so that no port stays plain by oversight.
 macro_rules! tls_keys {
-    ($prefix:literal, $tls:ident) => {
+    ($prefix:literal, $tls:ident $(, $switch_on:ident)?) => {
         &[
-            text!(concat!($prefix, ".certfile"), $tls.certfile, value::path),
+            Key::new(concat!($prefix, ".certfile"), |config, text| {
+                $($switch_on(config);)?
+                value::path(text).map(|path| config.$tls.certfile = path)
+            }),
             text!(concat!($prefix, ".keyfile"), $tls.keyfile, value::path),
             text!(
                 concat!($prefix, ".cacertfile"),
@@ -195,8 +190,8 @@ macro_rules! tls_keys {
 }
 
 static AMQP_TLS: &[Key] = tls_keys!("ssl_options", amqp_tls);
-static HTTP_TLS: &[Key] = tls_keys!("management.ssl", http_tls);
-static METRICS_TLS: &[Key] = tls_keys!("prometheus.ssl", metrics_tls);
+static HTTP_TLS: &[Key] = tls_keys!("management.ssl", http_tls, only_https);
+static METRICS_TLS: &[Key] = tls_keys!("prometheus.ssl", metrics_tls, metrics_https);
 
 static ACCESS: &[Key] = &[
     text!("default_user", default_user, value::name),

@@ -236,6 +236,14 @@ fn http_stays_beside_https_only_if_it_is_asked_for() {
 }
 
 #[test]
+fn a_certificate_alone_moves_http_to_tls() {
+    let config = load("management.ssl.certfile = a\nprometheus.ssl.certfile = b").unwrap();
+    assert_eq!((config.http, config.metrics_addr()), (None, None));
+    assert_eq!(config.https, "127.0.0.1:15671".parse().ok());
+    assert_eq!(config.metrics_https, "127.0.0.1:15691".parse().ok());
+}
+
+#[test]
 fn a_directory_is_read_in_order_as_one_file_and_an_error_changes_nothing() {
     let directory = tempfile::tempdir().unwrap();
     let write = |name, content: &str| std::fs::write(directory.path().join(name), content).unwrap();

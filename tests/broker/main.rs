@@ -10,6 +10,7 @@ mod confirms;
 mod connections;
 mod consumers;
 mod content;
+mod ctl;
 mod data_directory;
 mod dead_letters;
 mod delay;
