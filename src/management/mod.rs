@@ -25,6 +25,7 @@ use self::rates::Rates;
 use crate::broker::Node;
 use crate::peer::Endpoint;
 
+const NODE_NAME: &str = "leveret@localhost";
 /// Each request in progress takes a thread, so that none holds up messages.
 const CONCURRENT_REQUESTS: usize = 64;
 
@@ -64,4 +65,13 @@ pub fn probes(node: &Arc<Node>) -> Router {
         .route("/health", get(async || "ok\n"))
         .route("/health/live", get(async || "ok\n"))
         .route("/health/ready", get(ready))
+}
+
+/// How many files and sockets the process has open, and how many it may.
+fn open_files() -> (u64, u64) {
+    let open = std::fs::read_dir("/dev/fd").map_or(0, Iterator::count);
+    (
+        open as u64,
+        rlimit::Resource::NOFILE.get_soft().unwrap_or_default(),
+    )
 }

@@ -257,7 +257,7 @@ async fn routes_and_settings_are_explained() -> Result<()> {
             table! { "a" => "b" },
         )
         .await?;
-    client
+    let _consumer = client
         .basic_consume("jobs".into(), "mine".into(), Default::default(), table! {})
         .await?;
     ctl.run(r#"set_policy cap ^jobs {"max-length":1000}"#)

@@ -106,9 +106,53 @@ async fn queues_are_counted_together_and_one_by_one() -> Result<()> {
         all["rabbitmq_process_open_fds"] > 3.0
             && all["rabbitmq_process_resident_memory_bytes"] > 1e6
     );
+    // Declaring the durable queues took a sync each.
+    assert!(all["leveret_journal_sync_seconds_count{}"] >= 2.0);
     // A slip of the unit would make the oldest message older than the broker.
     let age = all["leveret_queue_head_message_age_seconds"];
     assert!(age <= scrape(&broker, "/metrics").await?["rabbitmq_erlang_uptime_seconds"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn parked_delayed_and_duplicate_messages_are_counted() -> Result<()> {
+    let broker = Served::start("").await?;
+    let client = Client::connect(broker.addr("amqp")?).await?;
+    for (name, arguments) in [
+        ("parked", table! { "x-delivery-limit" => 0 }),
+        ("delayed", table! { "x-delayed-retry-min" => 600_000 }),
+        (
+            "duplicate_total",
+            table! { "x-deduplication-window" => 600_000 },
+        ),
+    ] {
+        let queue = client.queue(arguments).await?;
+        for _ in 0..2 {
+            let properties = lapin::BasicProperties::default().with_message_id("same".into());
+            client
+                .basic_publish(
+                    "".into(),
+                    queue.as_str().into(),
+                    Default::default(),
+                    b"m",
+                    properties,
+                )
+                .await?
+                .await?;
+        }
+        let first = client
+            .basic_get(queue.as_str().into(), Default::default())
+            .await?;
+        first
+            .context("it is empty")?
+            .reject(BasicRejectOptions { requeue: true })
+            .await?;
+        let series = format!(r#"leveret_queue_messages_{name}{{vhost="/",queue="{queue}"}}"#);
+        eventually(&series, async || {
+            Ok((scrape(&broker, "/metrics/per-object").await?[&series] == 1.0).then_some(()))
+        })
+        .await?;
+    }
     Ok(())
 }
 

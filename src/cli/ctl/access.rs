@@ -18,7 +18,7 @@ pub enum Verb {
         /// [default: a line of standard input]
         password: Option<String>,
         /// The password is a salted SHA-256 hash, as in a definitions file
-        #[arg(long)]
+        #[arg(long = "pre-hashed-password")]
         pre_hashed_password: bool,
     },
     /// Remove a user, and close its connections
@@ -61,7 +61,7 @@ pub enum Verb {
         /// Separated by commas
         #[arg(long)]
         tags: Option<String>,
-        #[arg(long, value_name = "TYPE")]
+        #[arg(long = "default-queue-type", value_name = "TYPE")]
         default_queue_type: Option<String>,
     },
     /// Remove a virtual host and all that is in it

@@ -49,7 +49,7 @@ pub enum Verb {
         #[arg(default_value = "-")]
         file: PathBuf,
         /// List what would change, and change nothing
-        #[arg(long)]
+        #[arg(long = "dry-run")]
         dry_run: bool,
     },
 }

@@ -17,10 +17,10 @@ pub enum Verb {
     DeleteQueue {
         queue: String,
         /// Only if it has no messages
-        #[arg(short = 'e', long)]
+        #[arg(short = 'e', long = "if-empty")]
         if_empty: bool,
         /// Only if it has no consumers
-        #[arg(short = 'u', long)]
+        #[arg(short = 'u', long = "if-unused")]
         if_unused: bool,
     },
     /// Show a queue's settings, and where each comes from

@@ -38,7 +38,7 @@ mod prelude {
     pub use crate::management::output::{Done, Json, Listing};
     pub use crate::management::routes::Routes;
 
-    pub const NODE_NAME: &str = "leveret@localhost";
+    pub(super) use crate::management::NODE_NAME;
 }
 
 pub fn routes() -> Routes {

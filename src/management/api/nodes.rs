@@ -61,7 +61,7 @@ struct NodeView {
     /// Tasks, of which there is no limit.
     proc_used: usize,
     proc_total: i32,
-    fd_used: usize,
+    fd_used: u64,
     fd_total: u64,
     sockets_used: u64,
     sockets_total: u64,
@@ -79,7 +79,7 @@ struct NodeView {
 fn view(call: &Call) -> NodeView {
     let (node, runtime) = (&call.node, tokio::runtime::Handle::current().metrics());
     let resources = node.alarms.resources();
-    let fd_total = rlimit::Resource::NOFILE.get_soft().unwrap_or_default();
+    let (fd_used, fd_total) = crate::management::open_files();
     NodeView {
         name: NODE_NAME,
         r#type: "disc",
@@ -91,7 +91,7 @@ fn view(call: &Call) -> NodeView {
         run_queue: runtime.global_queue_depth(),
         proc_used: runtime.num_alive_tasks(),
         proc_total: i32::MAX,
-        fd_used: std::fs::read_dir("/dev/fd").map_or(0, Iterator::count),
+        fd_used,
         fd_total,
         sockets_used: node.clients.totals().connections,
         sockets_total: fd_total,

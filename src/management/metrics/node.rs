@@ -4,7 +4,9 @@ use std::sync::atomic::Ordering;
 
 use super::text::{Text, push_labels};
 use crate::broker::{Node, Totals};
+use crate::management::{NODE_NAME, open_files};
 use crate::stats::{Count, SIZE_BOUNDS};
+use crate::store::SyncTimes;
 
 const INBOUND: &str = r#"{protocol="amqp091"}"#;
 /// Dashboards sum over this label, and every queue here is of one make.
@@ -18,7 +20,7 @@ pub fn identity(node: &Node, endpoint: &str, text: &mut Text) {
         text.single(name, &written, 1, help);
     };
     let identity = [
-        ("rabbitmq_node", "leveret@localhost"),
+        ("rabbitmq_node", NODE_NAME),
         ("rabbitmq_cluster", &node.cluster_name()),
         ("rabbitmq_cluster_permanent_id", &node.cluster_id()),
         ("rabbitmq_endpoint", endpoint),
@@ -46,13 +48,27 @@ pub fn write(node: &Node, text: &mut Text) {
     resources(node, text);
     objects(node, &totals, text);
     traffic(&totals, text);
+    syncs(node, text);
+}
+
+fn syncs(node: &Node, text: &mut Text) {
+    let times = node.store.journal.sync_times();
+    let bounds = SyncTimes::BOUNDS_US.map(|micros| micros as f64 / 1e6);
+    let help = "How long each commit took to write and sync";
+    text.histogram(
+        "leveret_journal_sync_seconds",
+        "",
+        &bounds,
+        &times.counts,
+        times.total.as_secs_f64(),
+        help,
+    );
 }
 
 #[rustfmt::skip]
 fn resources(node: &Node, text: &mut Text) {
     let resources = node.alarms.resources();
-    let open_files = std::fs::read_dir("/dev/fd").map_or(0, Iterator::count) as u64;
-    let most_files = rlimit::Resource::NOFILE.get_soft().unwrap_or(0);
+    let (open_files, most_files) = open_files();
     for (name, value, help) in [
         ("rabbitmq_erlang_uptime_seconds", node.clock.now() - node.started_at, "Time since the broker started"),
         ("rabbitmq_process_resident_memory_bytes", resources.memory_used, "Memory in use"),

@@ -53,6 +53,10 @@ static QUEUES: &[Family<QueueStats>] = families! {
     "leveret_queue_messages_requeued_total", DELIVERY, |queue| queue.counts[Count::Requeue], "Deliveries given back to the queue";
     "leveret_queue_messages_rejected_total", DELIVERY, |queue| queue.counts[Count::Reject], "Deliveries rejected without a requeue";
     "leveret_queue_unacked_seconds_total", DELIVERY, |queue| queue.unacked_ms, "Time that all deliveries together have spent unacknowledged";
+    "leveret_queue_messages_braked_total", DELIVERY, |queue| queue.fates.braked, "Looping dead letters that the storm brake made wait";
+    "leveret_queue_messages_cycle_dropped_total", DELIVERY, |queue| queue.fates.cycles_cut, "Dead letters dropped because they would have gone round for ever";
+    "leveret_queue_messages_parked_dropped_total", DELIVERY, |queue| queue.fates.parked_dropped, "Messages dropped from the parking area, or instead of being parked";
+    "leveret_queue_messages_duplicate_total", DELIVERY, |queue| queue.fates.repeats, "Messages dropped or refused as duplicates";
 };
 
 pub struct ExchangeStats {
