@@ -5,7 +5,7 @@ mod support;
 use anyhow::{Result, ensure};
 use lapin::message::Delivery;
 use lapin::options::{BasicRejectOptions, QueueDeclareOptions};
-use lapin::types::{AMQPValue, FieldTable};
+use lapin::types::FieldTable;
 
 const JOBS: &str = "example.retry.jobs";
 const PAUSE_MILLIS: i32 = 200;
@@ -52,11 +52,10 @@ async fn main() -> Result<()> {
 }
 
 fn dead_letters_to(queue: &str) -> FieldTable {
-    let text = |text: &str| AMQPValue::LongString(text.into());
-    let mut arguments = FieldTable::default();
-    arguments.insert("x-dead-letter-exchange".into(), text(""));
-    arguments.insert("x-dead-letter-routing-key".into(), text(queue));
-    arguments
+    support::table([
+        ("x-dead-letter-exchange", support::text("")),
+        ("x-dead-letter-routing-key", support::text(queue)),
+    ])
 }
 
 /// The broker counts each turn in the `x-death` header, so a worker can tell when to give up.

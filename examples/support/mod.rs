@@ -1,4 +1,6 @@
-//! What the examples share: connecting, and waiting for a delivery.
+//! What the examples share: connecting, writing tables, and waiting for a delivery.
+
+#![allow(dead_code, reason = "each example uses only some of this")]
 
 use std::time::Duration;
 
@@ -6,7 +8,7 @@ use anyhow::{Context, Result};
 use futures_util::StreamExt;
 use lapin::message::Delivery;
 use lapin::options::QueueDeclareOptions;
-use lapin::types::{FieldTable, ShortString};
+use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{Channel, Connection, ConnectionProperties, Consumer};
 
 /// Connects to `AMQP_URL`, or to a broker on this machine with the default settings.
@@ -17,6 +19,19 @@ pub async fn connect() -> Result<Connection> {
         .unwrap_or("amqp://guest:guest@127.0.0.1:5672/%2f");
     let connection = Connection::connect(url, ConnectionProperties::default()).await;
     connection.context("cannot connect: start `leveret serve`, or set AMQP_URL")
+}
+
+/// Arguments or headers.
+pub fn table<const N: usize>(fields: [(&str, AMQPValue); N]) -> FieldTable {
+    let mut table = FieldTable::default();
+    for (name, value) in fields {
+        table.insert(name.into(), value);
+    }
+    table
+}
+
+pub fn text(text: &str) -> AMQPValue {
+    AMQPValue::LongString(text.into())
 }
 
 /// Declares a queue that the broker names, and deletes when the connection closes.
