@@ -23,7 +23,7 @@ pub async fn audit(
         }
     }
 
-    // Routes keep their order, so once these have arrived nothing older is still on its way.
+    // Once these have arrived, nothing older is still on its way along a route that keeps order.
     for route in &ROUTES {
         let answered = publish(client, route, ledger, rng).await?;
         ensure!(answered > 0, "route {} accepts nothing", route.name);

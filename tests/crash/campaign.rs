@@ -102,7 +102,7 @@ impl Campaign {
     }
 
     async fn kill_during_recovery(&mut self) -> Result<()> {
-        let mut broker = BrokerProcess::spawn(&self.data_dir, &self.sizes.config_file())?;
+        let mut broker = BrokerProcess::spawn(&self.data_dir, &self.sizes.config_file(), &[])?;
         sleep(Duration::from_millis(self.rng.u64(..60))).await;
         broker.kill().await
     }
@@ -111,7 +111,8 @@ impl Campaign {
     pub async fn audit(&mut self) -> Result<()> {
         let (mut broker, addr) = BrokerProcess::start(&self.data_dir, self.sizes).await?;
         let client = Client::connect(addr).await?;
-        audit(&client, &self.ledger, &mut self.found, &mut self.rng).await?;
+        let audit = audit(&client, &self.ledger, &mut self.found, &mut self.rng);
+        topology::with_every_route(&client, audit).await?;
         client.disconnect().await?;
         broker.terminate().await
     }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::ledger::{Definition, Id, SharedLedger};
 use crate::support::{Client, DURABLE, Inbox, Message, Received, Result, eventually, table};
-use crate::topology::{RELAYED, ROUTES, Route, TO_RELAY, WORK};
+use crate::topology::{FAILING, RELAYED, ROUTES, Route, TO_RELAY, WORK};
 
 /// How long workers get to record the answers that were on their way at a cut.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
@@ -27,6 +27,7 @@ pub struct Workload {
 enum Job {
     Publish(&'static Route),
     Consume,
+    Fail(&'static str),
     Relay,
     Redefine,
 }
@@ -36,6 +37,7 @@ impl Workload {
         let jobs = ROUTES
             .iter()
             .map(Job::Publish)
+            .chain(FAILING.map(Job::Fail))
             .chain([Job::Consume, Job::Relay, Job::Redefine]);
         let mut clients = Vec::new();
         for job in jobs {
@@ -54,6 +56,7 @@ impl Workload {
                     let answered = match job {
                         Job::Publish(route) => publish(&client, route, &ledger, &mut rng).await?,
                         Job::Consume => consume(&client, &ledger, &mut rng).await?,
+                        Job::Fail(queue) => fail(&client, queue, &ledger, &mut rng).await?,
                         Job::Relay => relay(&client, &ledger, &mut rng).await?,
                         Job::Redefine => redefine(&client, &ledger, &mut rng).await?,
                     };
@@ -142,6 +145,12 @@ async fn confirm_burst(
 ) -> Result<u64> {
     let mut confirms = Vec::new();
     let sending = async {
+        if route.idempotent {
+            let repeats = ledger.lock().to_repeat(route.name, || rng.u8(..100) == 0);
+            for (batch, id) in repeats {
+                confirms.push((batch, client.send(route.message(id, rng)).await?));
+            }
+        }
         for _ in 0..rng.u32(1..24) {
             let (batch, ids) = ledger.lock().send(route.name, route.places, 1);
             confirms.push((batch, client.send(route.message(ids[0], rng)).await?));
@@ -204,6 +213,32 @@ async fn consume(client: &Client, ledger: &SharedLedger, rng: &mut Rng) -> Resul
     channel.close_channel().await?;
     ledger.lock().settle(WORK, settled);
     Ok(count as u64)
+}
+
+/// Requeues or dead-letters some messages on a new channel, whose close-ok makes that final.
+async fn fail(
+    client: &Client,
+    queue: &'static str,
+    ledger: &SharedLedger,
+    rng: &mut Rng,
+) -> Result<u64> {
+    let channel = client.new_channel().await?;
+    channel.prefetch(10).await?;
+    let mut inbox = channel.consume(queue).await?;
+    let mut rejected = Vec::new();
+    let count = rng.u64(1..40);
+    for _ in 0..count {
+        let (id, tag) = receive(&mut inbox, queue, ledger).await?;
+        if rng.u8(..3) == 0 {
+            channel.requeue(tag).await?;
+        } else {
+            channel.reject(tag).await?;
+            rejected.push(id);
+        }
+    }
+    channel.close_channel().await?;
+    ledger.lock().settle(queue, rejected);
+    Ok(count)
 }
 
 /// Acks some messages and publishes them onward, in one transaction.

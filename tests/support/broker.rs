@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use leveret::{Broker, Config};
 use tempfile::TempDir;
 
@@ -79,6 +79,8 @@ pub struct StoppedBroker {
     sizes: Sizes,
     edit: fn(&mut Config),
     dir: TempDir,
+    /// Variables for a broker that runs as a child process.
+    pub environment: Vec<(&'static str, String)>,
 }
 
 impl TestBroker {
@@ -102,6 +104,7 @@ impl TestBroker {
             sizes,
             edit,
             dir,
+            environment: Vec::new(),
         }
         .start()
         .await
@@ -109,6 +112,13 @@ impl TestBroker {
 
     pub async fn client(&self) -> Result<Client> {
         Client::connect(self.addr).await
+    }
+
+    pub fn http_addr(&self) -> Result<SocketAddr> {
+        match &self.running {
+            Running::Embedded(broker) => Ok(broker.http_addr()),
+            Running::Child(process) => process.logged_address(" http=")?.context("no HTTP address"),
+        }
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -147,7 +157,10 @@ impl StoppedBroker {
                 (Running::Embedded(Box::new(broker)), addr)
             }
             Stop::Kill => {
-                let (process, addr) = BrokerProcess::start(self.data_dir(), self.sizes).await?;
+                let settings = self.sizes.config_file();
+                let (process, addr) =
+                    BrokerProcess::start_under(self.data_dir(), &settings, &self.environment)
+                        .await?;
                 (Running::Child(process), addr)
             }
         };

@@ -374,8 +374,12 @@ impl Client {
         }
         let channel = self.new_channel().await?;
         let mut inbox = channel.consume(queue).await?;
-        let deliveries = inbox.take(depth as usize).await?;
-        channel.ack_up_to(depth.into()).await?;
+        let mut deliveries = Vec::new();
+        // One by one, as under order by key the next comes only after an ack.
+        for tag in 1..=depth {
+            deliveries.push(inbox.next().await?);
+            channel.ack(tag.into()).await?;
+        }
         channel.close_channel().await?;
         Ok(deliveries)
     }

@@ -31,8 +31,16 @@ impl BrokerProcess {
     }
 
     pub async fn start_with(data_dir: &Path, settings: &str) -> Result<(Self, SocketAddr)> {
+        Self::start_under(data_dir, settings, &[]).await
+    }
+
+    pub(super) async fn start_under(
+        data_dir: &Path,
+        settings: &str,
+        environment: &[(&str, String)],
+    ) -> Result<(Self, SocketAddr)> {
         let _starting = STARTING.lock().await;
-        let mut process = Self::spawn(data_dir, settings)?;
+        let mut process = Self::spawn(data_dir, settings, environment)?;
         let amqp = eventually("the ready line", async || {
             if let Some(status) = process.child.try_wait()? {
                 bail!("the broker ended with {status}: {}", process.log()?);
@@ -43,7 +51,7 @@ impl BrokerProcess {
         Ok((process, amqp))
     }
 
-    pub fn spawn(data_dir: &Path, settings: &str) -> Result<Self> {
+    pub fn spawn(data_dir: &Path, settings: &str, environment: &[(&str, String)]) -> Result<Self> {
         let files = TempDir::new()?;
         let config = files.path().join("leveret.conf");
         fs::write(&config, settings)?;
@@ -52,6 +60,7 @@ impl BrokerProcess {
             .args([Path::new("--data-dir"), data_dir])
             .args([Path::new("--config"), &config])
             .env_remove("RUST_LOG")
+            .envs(environment.iter().cloned())
             .stderr(File::create(files.path().join("log"))?)
             .spawn()?;
         Ok(Self { child, files })

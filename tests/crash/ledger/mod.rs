@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
-use crate::topology::ROUTES;
+use crate::topology::Route;
 
 /// The queues among which one copy of a message may move. It must be in exactly one of them.
 pub type Place = &'static [&'static str];
@@ -26,7 +26,7 @@ impl Id {
     pub fn parse(label: &str) -> Result<Self> {
         let id = label.split_once('.').and_then(|(name, number)| {
             Some(Self {
-                route: ROUTES.iter().find(|route| route.name == name)?.name,
+                route: Route::named(name)?.name,
                 number: number.parse().ok()?,
             })
         });
@@ -62,7 +62,7 @@ pub enum Violation {
     Doubled(Id, Place),
     /// Never sent to this queue.
     Invented(Id, &'static str),
-    /// Delivered after a later message of its route.
+    /// Delivered after a later message of its route that it should have come before.
     OutOfOrder(Id, &'static str),
     /// Still in the queue, though its settlement was answered.
     Resurrected(Id, &'static str),
@@ -115,6 +115,15 @@ impl Ledger {
             confirmed: false,
         });
         (BatchId(self.batches.len() - 1), ids)
+    }
+
+    /// The messages of a route that went unconfirmed, oldest first, and any that `also` picks.
+    pub fn to_repeat(&self, route: &str, mut also: impl FnMut() -> bool) -> Vec<(BatchId, Id)> {
+        let batches = self.batches.iter().enumerate();
+        batches
+            .filter(|(_, batch)| batch.ids[0].route == route && (!batch.confirmed || also()))
+            .map(|(index, batch)| (BatchId(index), batch.ids[0]))
+            .collect()
     }
 
     pub fn confirm(&mut self, batch: BatchId) {
@@ -194,7 +203,9 @@ impl Ledger {
     fn check_deliveries(&self, found: &Found, violations: &mut Vec<Violation>) {
         let mut latest = HashMap::new();
         for &(queue, id) in &found.messages {
-            if latest.insert((queue, id.route), id.number) > Some(id.number) {
+            if let Some(lanes) = Route::named(id.route).and_then(|route| route.order)
+                && latest.insert((queue, id.route, id.number % lanes), id.number) > Some(id.number)
+            {
                 violations.push(Violation::OutOfOrder(id, queue));
             }
             if self.is_settled(queue, id) {

@@ -87,6 +87,22 @@ fn a_route_must_keep_its_order() {
 }
 
 #[test]
+fn a_keyed_route_must_keep_the_order_of_each_key_only() {
+    let mut ledger = Ledger::default();
+    let ids: Vec<_> = (0..9)
+        .map(|_| ledger.send("keyed", ONE_QUEUE, 1).1[0])
+        .collect();
+    let check = |order: [usize; 2]| {
+        ledger.check(&Found {
+            messages: order.map(|number| ("a", ids[number])).into(),
+            ..Found::default()
+        })
+    };
+    assert_eq!(check([1, 0]), []);
+    assert_eq!(check([8, 0]), [OutOfOrder(ids[0], "a")]);
+}
+
+#[test]
 fn an_acked_message_may_return_only_until_the_ack_is_answered() {
     let mut ledger = confirmed(ONE_QUEUE, 1);
     ledger.ack(id(0));
