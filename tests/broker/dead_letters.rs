@@ -62,7 +62,7 @@ async fn a_dead_letter_records_exactly_how_it_died() -> Result<()> {
     Ok(())
 }
 
-fn time_of_death(letter: &impl Received) -> Option<u64> {
+pub fn time_of_death(letter: &impl Received) -> Option<u64> {
     let newest = letter.header("x-death")?.as_array()?.as_slice().first()?;
     newest.as_field_table()?.inner().get("time")?.as_timestamp()
 }

@@ -119,3 +119,19 @@ async fn an_expiration_that_is_not_a_number_closes_the_channel() -> Result<()> {
     assert_eq!(error_code(client.publish(message).await)?, 406);
     Ok(())
 }
+
+#[tokio::test]
+async fn messages_that_are_due_are_dead_lettered_before_their_queue_expires() -> Result<()> {
+    let (_broker, client) = TestBroker::with_client().await?;
+    let dead = client.queue(table! {}).await?;
+    let arguments = table! { "x-message-ttl" => 1000, "x-expires" => 1000; dead_letters_to(&dead) };
+    let queue = client.queue(arguments).await?;
+    // The lease starts when this consumer leaves, just after the last message's time has started.
+    let holder = client.new_channel().await?;
+    holder.prefetch(1).await?;
+    let _inbox = holder.consume(&queue).await?;
+    client.fill(&queue, 0..200).await?;
+    holder.close_channel().await?;
+    client.await_depth(&dead, 200).await?;
+    client.await_expiry(&queue).await
+}

@@ -21,7 +21,7 @@ const PASSWORD: &str = "s3cret";
 
 /// An HTTP client with one login. Paths are below `/api/`, unless they start with a slash.
 #[derive(Clone)]
-struct Http {
+pub struct Http {
     addr: SocketAddr,
     headers: String,
 }
@@ -62,6 +62,11 @@ async fn connect(broker: &Served, user: &str, vhost: &str) -> Result<Client> {
 }
 
 impl Http {
+    pub fn guest(addr: SocketAddr) -> Self {
+        let headers = String::new();
+        Self { addr, headers }.login("guest", "guest")
+    }
+
     fn anonymous(broker: &Served) -> Result<Self> {
         Ok(Self {
             addr: broker.addr("http")?,
@@ -115,7 +120,7 @@ impl Http {
         Ok(answer.body)
     }
 
-    async fn get(&self, path: &str) -> Result<Value> {
+    pub async fn get(&self, path: &str) -> Result<Value> {
         self.ok("GET", path, "").await
     }
 
@@ -123,7 +128,7 @@ impl Http {
         Ok(self.send("GET", path, "").await?.status)
     }
 
-    async fn put(&self, path: &str, body: Value) -> Result<()> {
+    pub async fn put(&self, path: &str, body: Value) -> Result<()> {
         self.ok("PUT", path, body).await.map(drop)
     }
 

@@ -31,10 +31,26 @@ macro_rules! across_restarts {
 }
 
 mod definitions;
+mod keys;
 mod messages;
+mod retry;
 mod timers;
+#[cfg(feature = "clock-tests")]
+mod wall_clock;
+
+use std::time::Duration;
 
 use crate::support::*;
+
+/// A crash may lose the delivery counts of this last stretch.
+const UNSTORED: Duration = Duration::from_millis(200);
+
+/// Restarts once all that happened so far must be on disk.
+async fn settle_and_restart(broker: TestBroker, client: &Client) -> Result<(TestBroker, Client)> {
+    tokio::time::sleep(UNSTORED).await;
+    push_through_checkpoints(client).await?;
+    broker.restart().await
+}
 
 /// Fills several tiny journal files, so that what came before has to survive checkpoints.
 async fn push_through_checkpoints(client: &Client) -> Result<()> {
