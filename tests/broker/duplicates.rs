@@ -166,6 +166,31 @@ async fn a_dead_letter_is_not_checked_against_the_window() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_delayed_repeat_is_dropped_when_due_and_not_parked() -> Result<()> {
+    let (broker, client) = TestBroker::with_client().await?;
+    let exchange = client.delayed_exchange("fanout").await?;
+    let queue = client.queue(window(HOUR)).await?;
+    client.bind(&queue, &exchange, "").await?;
+    let message = |label| Message::via(&exchange, "", label).id(1).delay(20);
+    client.publish_all(["a", "b"].map(message)).await?;
+    broker.await_exchange_counts(&exchange, 0, 0).await?;
+    assert_eq!(client.drain(&queue).await?, ["a"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_dead_letter_is_no_repeat_of_itself_and_takes_its_key_again() -> Result<()> {
+    let (_broker, client) = TestBroker::with_client().await?;
+    let queue = client.looping_queue(until_settled()).await?;
+    let message = Message::to(&queue, "m").deduplicated_by(1);
+    client.publish(message.clone()).await?;
+    client.reject_many(&queue, 2).await?;
+    client.await_depth(&queue, 1).await?;
+    assert_eq!(client.offer([message]).await?, [false]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_repeat_is_nacked_until_the_first_is_settled() -> Result<()> {
     let (_broker, client) = TestBroker::with_client().await?;
     let queue = client.queue(until_settled()).await?;

@@ -143,6 +143,25 @@ async fn within_a_key_order_beats_priority() -> Result<()> {
 }
 
 #[tokio::test]
+async fn between_keys_priority_still_counts() -> Result<()> {
+    let (_broker, client) = TestBroker::with_client().await?;
+    for ranking in [
+        table! { "x-max-priority" => 5 },
+        table! { "x-queue-type" => "quorum" },
+    ] {
+        let queue = client
+            .queue(table! { "x-group-header" => "key"; ranking })
+            .await?;
+        let ranked = [("a1", 0), ("a2", 5), ("b1", 5)];
+        client
+            .publish_all(ranked.map(|(label, priority)| keyed(&queue, label).priority(priority)))
+            .await?;
+        assert_eq!(client.drain(&queue).await?, ["b1", "a1", "a2"]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn expiry_overflow_and_the_delivery_limit_let_a_key_move_on() -> Result<()> {
     let (_broker, client) = TestBroker::with_client().await?;
     let arguments = table! { "x-delivery-limit" => 0, "x-max-length" => 2; by_key() };

@@ -102,7 +102,10 @@ async fn keys_keep_their_order(stop: Stop, sizes: Sizes) -> Result<()> {
     let (_broker, client) = settle_and_restart(broker, &client).await?;
     assert_eq!(client.depth(&queue).await?, 302);
     let mut inbox = client.consume(&queue).await?;
-    assert_eq!(inbox.exactly(2).await?, ["h0", "a2"]);
+    let again = inbox.take(2).await?;
+    assert_eq!(labels(&again)?, ["h0", "a2"]);
+    assert!(again.iter().all(|delivery| delivery.redelivered));
+    inbox.expect_silence().await?;
     client.ack(1).await?;
     assert_eq!(work_off(&client, &mut inbox, 299).await?, hot[1..]);
     client.ack(2).await?;
