@@ -22,7 +22,7 @@ use crate::catalog::{Entries, GlobalParameter, Id};
 use crate::clock::{Clock, Millis};
 use crate::config::Config;
 use crate::stats::{Gauge, Logins};
-use crate::store::{self, Position, Store, StoreError};
+use crate::store::{self, Position, Signal, Store, StoreError};
 
 /// How many pages are read from disk at a time.
 const CONCURRENT_LOADS: usize = 4;
@@ -57,6 +57,9 @@ pub struct Node {
     pub(super) paged: Roster,
     /// Queues that may hold messages which are parked for a limited time.
     pub(super) parking: Roster,
+    /// Queues whose runs should be merged without waiting for the next compaction.
+    pub(super) unmerged: Roster,
+    pub(super) wake_compaction: Signal,
     pub(super) runtime: Handle,
     pub(super) janitors: TaskTracker,
     /// Cancelled once the connections are gone, to end all background work.
@@ -98,6 +101,8 @@ impl Node {
             resident: Roster::default(),
             paged: Roster::default(),
             parking: Roster::default(),
+            unmerged: Roster::default(),
+            wake_compaction: Signal::default(),
             runtime,
             janitors: TaskTracker::new(),
             halted: CancellationToken::new(),

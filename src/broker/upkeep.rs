@@ -151,44 +151,70 @@ impl Node {
                 let plans = queue.slot.lock().state.backlog.plan_compaction(is_victim);
                 rewrites.extend(plans.into_iter().map(|plan| (queue.clone(), plan)));
             }
-            let next_merge = || queue.slot.lock().state.backlog.plan_merge(is_victim);
-            while let Some(merge) = next_merge().filter(|_| !self.halted.is_cancelled()) {
-                let places = merge.write(segments)?;
-                self.lock_to_change(&queue)
-                    .state
-                    .backlog
-                    .finish_merge(&merge, places);
-            }
-            let next_merge = || {
-                queue
-                    .slot
-                    .lock()
-                    .state
-                    .backlog
-                    .plan_key_merge(is_victim, self.clock.now())
-            };
-            while let Some(merge) = next_merge().filter(|_| !self.halted.is_cancelled()) {
-                let run = merge.write(segments, |keys| {
-                    queue
-                        .slot
-                        .lock()
-                        .state
-                        .backlog
-                        .sift_keys(keys, self.clock.now())
-                })?;
-                self.lock_to_change(&queue)
-                    .state
-                    .backlog
-                    .finish_key_merge(&merge, run);
-            }
+            self.merge_runs(&queue, is_victim)?;
         }
         self.rewrite(rewrites)?;
         Ok(wasteful)
     }
 
+    /// For the queues that have written a run since the last time.
+    pub(super) fn merge_new_runs(&self) -> Result<()> {
+        self.unmerged
+            .take()
+            .values()
+            .try_for_each(|queue| self.merge_runs(queue, |_| false))
+    }
+
+    fn merge_runs(
+        &self,
+        queue: &Arc<Queue>,
+        is_wasteful: impl Fn(SegmentId) -> bool + Copy,
+    ) -> Result<()> {
+        let segments = &self.store.segments;
+        let next_merge = || queue.slot.lock().state.backlog.plan_merge(is_wasteful);
+        while let Some(merge) = next_merge().filter(|_| !self.halted.is_cancelled()) {
+            let places = merge.write(segments)?;
+            self.lock_to_change(queue)
+                .state
+                .backlog
+                .finish_merge(&merge, places);
+        }
+        let next_merge = || {
+            queue
+                .slot
+                .lock()
+                .state
+                .backlog
+                .plan_key_merge(is_wasteful, self.clock.now())
+        };
+        while let Some(merge) = next_merge().filter(|_| !self.halted.is_cancelled()) {
+            let run = merge.write(segments, |keys| {
+                queue
+                    .slot
+                    .lock()
+                    .state
+                    .backlog
+                    .sift_keys(keys, self.clock.now())
+            })?;
+            self.lock_to_change(queue)
+                .state
+                .backlog
+                .finish_key_merge(&merge, run);
+        }
+        Ok(())
+    }
+
+    /// Follows up on queues that have just written pages.
     fn join_pages(&self, queues: Vec<Arc<Queue>>) -> Result<()> {
         self.rewrite(queues.into_iter().flat_map(|queue| {
-            let plans: Vec<_> = queue.slot.lock().state.backlog.plan_joins().collect();
+            let slot = queue.slot.lock();
+            let plans: Vec<_> = slot.state.backlog.plan_joins().collect();
+            // Every publish is checked against every run of keys.
+            if slot.state.backlog.has_keys() {
+                self.unmerged.add(&queue);
+                self.wake_compaction.raise();
+            }
+            drop(slot);
             plans.into_iter().map(move |plan| (queue.clone(), plan))
         }))
     }

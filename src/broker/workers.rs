@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 
 use super::Node;
-use crate::store::{Result, Signal};
+use crate::store::Result;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 const UPKEEP_NICENESS: i32 = 5;
@@ -19,7 +19,6 @@ pub struct Workers {
     node: Arc<Node>,
     journal: Option<JoinHandle<()>>,
     upkeep: Vec<JoinHandle<()>>,
-    wake_compaction: Arc<Signal>,
 }
 
 impl Workers {
@@ -29,7 +28,6 @@ impl Workers {
             node: node.clone(),
             journal,
             upkeep: Vec::new(),
-            wake_compaction: Arc::default(),
         })
     }
 
@@ -60,10 +58,15 @@ impl Workers {
             journal.upkeep.wait(UPKEEP_INTERVAL);
             Ok(())
         })?;
-        let (wake, mut suspects) = (self.wake_compaction.clone(), HashSet::default());
+        let (mut suspects, mut next_round) = (HashSet::default(), Instant::now());
         self.repeat("compact", move |node| {
-            suspects = node.compact(&suspects)?;
-            wake.wait(UPKEEP_INTERVAL);
+            node.merge_new_runs()?;
+            if Instant::now() >= next_round {
+                suspects = node.compact(&suspects)?;
+                next_round = Instant::now() + UPKEEP_INTERVAL;
+            }
+            node.wake_compaction
+                .wait(next_round.saturating_duration_since(Instant::now()));
             Ok(())
         })
     }
@@ -108,7 +111,7 @@ impl Workers {
         for signal in [
             &self.node.store.pressure,
             &self.node.store.journal.upkeep,
-            &self.wake_compaction,
+            &self.node.wake_compaction,
         ] {
             signal.raise();
         }

@@ -9,7 +9,7 @@ use super::runs::OnDisk;
 use crate::gather::Gather;
 use crate::store::{self, Place, SegmentWriter, Segments, StoredPlace};
 
-const KEY_PAGE_BYTES: usize = 4096;
+const KEY_PAGE_BYTES: usize = 2048;
 /// With 16 bits a key, the filter lets about one absent key in a thousand through.
 const KEYS_PER_BLOCK: usize = 16;
 
@@ -88,11 +88,16 @@ impl KeyRun {
         let Some((_, place)) = after.checked_sub(1).map(|index| &self.pages[index]) else {
             return Ok(None);
         };
-        let entries = read_page(place, segments)?.into_iter();
-        Ok(entries
-            .filter(|entry| entry.hash == hash)
-            .map(|entry| entry.life)
-            .max())
+        let page = segments.read(place)?;
+        let (mut rest, mut longest) = (Owner::skip(&page)?, None);
+        while rest
+            .first_chunk()
+            .is_some_and(|next| u128::from_le_bytes(*next) <= hash)
+        {
+            let entry: Entry = store::decode(&mut rest)?;
+            longest = longest.max((entry.hash == hash).then_some(entry.life));
+        }
+        Ok(longest)
     }
 
     pub fn entries(&self, segments: &Segments) -> impl Iterator<Item = store::Result<Entry>> {

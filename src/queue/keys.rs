@@ -123,6 +123,10 @@ impl Backlog {
         }
     }
 
+    pub fn has_keys(&self) -> bool {
+        self.stored.keys.is_some()
+    }
+
     pub fn sift_keys(&self, entries: &mut Vec<Entry>, now: Millis) {
         entries.retain(|entry| self.is_in_force(entry.life, now));
     }

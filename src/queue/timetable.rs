@@ -27,7 +27,7 @@ const MERGES: MergeRule = MergeRule {
     least_bytes: RUN_PAGE_BYTES,
     most_bytes: 512 * 1024 * 1024,
 };
-const MERGE_WRITE_BYTES: usize = 1024 * 1024;
+const MERGE_WRITE_BYTES: usize = 256 * 1024;
 
 /// A place in the order of release. Equal due times keep the order of arrival.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -386,6 +386,8 @@ impl Merge {
                 let mut writer = segments.writer();
                 output.hand_over(&mut writer);
                 writer.write()?;
+                // A merge computes for seconds, and messages that are due must not wait for a core.
+                std::thread::yield_now();
             }
         }
         Ok(output.places)
