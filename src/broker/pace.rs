@@ -15,12 +15,12 @@ use crate::queue::State;
 
 /// A publisher that adds less than this at a time never waits.
 pub(super) const BULK_BYTES: usize = 16 * 1024;
-const CROWDED_BYTES: u64 = 512 * 1024;
+const CROWDED_BYTES: u64 = 1024 * 1024;
 /// One publisher goes on whenever consumers have taken this much. It is twice one read, so that a
 /// backlog shrinks.
-const STEP_BYTES: u64 = 512 * 1024;
+const STEP_BYTES: u64 = 2 * 1024 * 1024;
 /// Consumers that take longer for a step are not waited for, and for longer each time.
-const PATIENCE: Duration = Duration::from_millis(4);
+const PATIENCE: Duration = Duration::from_millis(16);
 const LONGEST_RESPITE: Duration = Duration::from_secs(1);
 
 /// How far a queue's consumers have come.

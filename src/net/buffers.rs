@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::thread::LocalKey;
 
 /// One read takes this much at most, which is then one batch.
-pub const BUFFER_BYTES: usize = 256 * 1024;
-/// A connection that is left with no more than this copies it out, and gives the buffer back.
-const LEFTOVER_BYTES: usize = 16 * 1024;
+pub const BUFFER_BYTES: usize = 1024 * 1024;
+/// This much is cheap to copy out, so as to give the buffer back.
+pub const LEFTOVER_BYTES: usize = 16 * 1024;
 
 thread_local! {
     pub static INPUT: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
@@ -25,10 +25,10 @@ pub fn borrow(pool: Pool, own: &mut Vec<u8>) {
 }
 
 pub fn give_back(pool: Pool, own: &mut Vec<u8>) {
-    if own.len() <= LEFTOVER_BYTES {
+    if own.len() <= BUFFER_BYTES / 4 {
         let mut large = std::mem::replace(own, own.to_vec());
         large.clear();
-        large.shrink_to(4 * BUFFER_BYTES);
+        large.shrink_to(2 * BUFFER_BYTES);
         pool.set(large);
     }
 }

@@ -31,6 +31,7 @@ pub struct Driver {
     ack_timer: Option<Pin<Box<Sleep>>>,
     input: Vec<u8>,
     input_ended: bool,
+    has_more: bool,
     /// How much of the connection's output has been written.
     written: usize,
     is_shut_down: bool,
@@ -46,7 +47,10 @@ impl Future for Driver {
         buffers::borrow(&INPUT, &mut self.input);
         buffers::borrow(&OUTPUT, &mut self.connection.output().inline);
         let result = self.run(context);
-        buffers::give_back(&INPUT, &mut self.input);
+        // A task that runs again at once need not copy half a large frame out and back.
+        if !std::mem::take(&mut self.has_more) || self.input.len() <= buffers::LEFTOVER_BYTES {
+            buffers::give_back(&INPUT, &mut self.input);
+        }
         buffers::give_back(&OUTPUT, &mut self.connection.output().inline);
         result.map(|result| result.unwrap_or_else(|error| debug!("the socket failed: {error}")))
     }
@@ -69,6 +73,7 @@ impl Driver {
             ack_timer: None,
             input: Vec::new(),
             input_ended: false,
+            has_more: false,
             written: 0,
             is_shut_down: false,
             requested: Default::default(),
@@ -122,10 +127,9 @@ impl Driver {
                 }
             }
         }
-        // Unlike a plain wake, this leaves the task on its thread, whose cache holds its messages.
-        std::pin::pin!(tokio::task::yield_now())
-            .poll(context)
-            .map(Ok)
+        context.waker().wake_by_ref();
+        self.has_more = true;
+        Poll::Pending
     }
 
     /// Otherwise has the task woken when a delivery may have.
@@ -178,7 +182,7 @@ impl Driver {
         if !self.may_read(context) {
             return None;
         }
-        self.input.reserve(BUFFER_BYTES / 4);
+        self.input.reserve(BUFFER_BYTES / 8);
         match self.socket.poll_read(context, &mut self.input) {
             Poll::Pending => Some(0),
             Poll::Ready(Ok(0) | Err(_)) => {

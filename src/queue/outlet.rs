@@ -9,7 +9,7 @@ use super::consumers::{Consumer, ConsumerId};
 use super::cursor::{Parcel, Run};
 
 /// Deliveries stop while this much has not reached the connection's socket.
-const WINDOW_BYTES: usize = 512 * 1024;
+const WINDOW_BYTES: usize = 1024 * 1024;
 /// What framing adds to a message, roughly.
 const FRAMING_BYTES: usize = 64;
 
