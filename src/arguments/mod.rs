@@ -23,8 +23,10 @@ pub use duration::{parse_delay, parse_expiration};
 pub use equivalence::check_equivalent;
 pub use exchange::{ExchangeSettings, alternate_exchange, check_exchange_arguments_equivalent};
 pub use keys::{ALTERNATE_EXCHANGE, DEAD_LETTER_EXCHANGE, KEYS, Key, QUEUE_TYPE};
+#[cfg(test)]
+pub use queue::DeadLetterTarget;
 pub use queue::{
-    DeadLetterTarget, Overflow, Priorities, QueueSettings, QueueType, check_queue_arguments,
+    Overflow, Priorities, QueueSettings, QueueType, check_queue_arguments,
     check_queue_arguments_equivalent, queue_argument_warnings,
 };
 #[cfg(test)]

@@ -52,7 +52,9 @@ pub(super) fn is_crowded(state: &State) -> bool {
 }
 
 pub(super) fn is_flowing(state: &State) -> bool {
-    state.consumer_count() > 0 && weight(state) <= 4 * CROWDED_BYTES
+    state.consumer_count() > 0
+        && weight(state) <= 4 * CROWDED_BYTES
+        && !state.backlog.is_behind_with_errands()
 }
 
 /// One publisher's wait.

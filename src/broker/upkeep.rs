@@ -121,7 +121,6 @@ impl Node {
     /// both now and in the round before, which returned `suspects`.
     pub(super) fn compact(&self, suspects: &HashSet<SegmentId>) -> Result<HashSet<SegmentId>> {
         let segments = &self.store.segments;
-        segments.delete_unused()?;
         let (sizes, queues) = (segments.sizes(), self.paged.members());
         let mut live = HashMap::<SegmentId, u64>::default();
         for queue in &queues {
@@ -178,6 +177,7 @@ impl Node {
                 .state
                 .backlog
                 .finish_merge(&merge, places);
+            segments.delete_unused()?;
         }
         let next_merge = || {
             queue

@@ -53,6 +53,7 @@ impl Workers {
             let journal = &node.store.journal;
             if journal.needs_checkpoint() || node.store.segments.any_unused() {
                 node.checkpoint(false)?;
+                node.wake_compaction.raise();
             }
             node.store.prepare_space()?;
             journal.upkeep.wait(UPKEEP_INTERVAL);
@@ -60,6 +61,7 @@ impl Workers {
         })?;
         let (mut suspects, mut next_round) = (HashSet::default(), Instant::now());
         self.repeat("compact", move |node| {
+            node.store.segments.delete_unused()?;
             node.merge_new_runs()?;
             if Instant::now() >= next_round {
                 suspects = node.compact(&suspects)?;

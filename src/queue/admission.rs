@@ -5,7 +5,8 @@ use foldhash::HashSet;
 
 use super::backlog::{Backlog, Context};
 use super::block::{Payload, Summary};
-use super::keys::{Entry, KEY_MEMORY_BYTES, Life};
+use super::key::{ENTRY_BYTES, Entry, Life, start_mark};
+use super::keys::KEY_MEMORY_BYTES;
 use super::lane::lane_of;
 use super::message::hash_value;
 use super::stored::Change;
@@ -14,7 +15,6 @@ use crate::arguments::{Overflow, parse_delay};
 use crate::clock::NEVER;
 use crate::death::DeathReason;
 use crate::stats::Count;
-use crate::store;
 
 const KEY_HEADER: &str = "x-deduplication-header";
 /// The two kinds of key that one queue can hold must not meet.
@@ -59,13 +59,6 @@ pub struct Admission {
     pub refused: Vec<(u32, bool)>,
     /// Some were dropped as repeats, so their confirms must wait for the queue's position.
     pub has_repeats: bool,
-}
-
-/// Keys that are about to be stored.
-#[derive(Default)]
-struct NewKeys {
-    entries: Vec<Entry>,
-    hashes: HashSet<u128>,
 }
 
 impl State {
@@ -210,7 +203,8 @@ impl Backlog {
         mut room: Option<Room>,
         context: &mut Context,
     ) -> Vec<Verdict> {
-        let (settings, mut new) = (self.settings.clone(), NewKeys::default());
+        let (settings, mut entries, mut hashes) =
+            (self.settings.clone(), Vec::new(), HashSet::default());
         let (mut verdicts, mut seq) = (Vec::new(), self.stored.lane_mut(lane).next_seq);
         for (message, _) in Message::each(&payload.data) {
             let window_ms = settings.window_ms.filter(|_| !message.dead_lettered);
@@ -234,7 +228,7 @@ impl Backlog {
                 life: Life::Message { seq, lane },
             });
             let mut is_known =
-                |entry: Entry| new.hashes.contains(&entry.hash) || self.knows(entry.hash, context);
+                |entry: Entry| hashes.contains(&entry.hash) || self.knows(entry.hash, context);
 
             let verdict = if timed.is_some_and(&mut is_known) {
                 self.fates.repeats += 1;
@@ -244,8 +238,8 @@ impl Backlog {
                 Verdict::Refuse
             } else if room.as_mut().is_none_or(|room| room.admit(&message)) {
                 for entry in timed.into_iter().chain(unsettled) {
-                    new.hashes.insert(entry.hash);
-                    new.entries.push(entry);
+                    hashes.insert(entry.hash);
+                    entries.push(entry);
                 }
                 Verdict::Take
             } else if settings.overflow == Overflow::RejectPublishDlx
@@ -258,13 +252,17 @@ impl Backlog {
             seq += u64::from(matches!(verdict, Verdict::Take | Verdict::Overflow));
             verdicts.push(verdict);
         }
-        self.remember(&new.entries, persistent, context);
+        self.remember(&entries, persistent, context);
         verdicts
     }
 
     /// The key of a transient message must go with it at a restart.
-    fn start_unless(&self, persistent: bool) -> Option<u64> {
-        (!persistent).then_some(self.started)
+    fn start_unless(&self, persistent: bool) -> u32 {
+        if persistent {
+            0
+        } else {
+            start_mark(self.started)
+        }
     }
 
     fn knows(&self, hash: u128, context: &mut Context) -> bool {
@@ -304,10 +302,8 @@ impl Backlog {
 
     fn remember(&mut self, entries: &[Entry], persistent: bool, context: &mut Context) {
         if !entries.is_empty() {
-            let mut data = Vec::new();
-            entries
-                .iter()
-                .for_each(|entry| store::encode_into(entry, &mut data));
+            let mut data = Vec::with_capacity(entries.len() * ENTRY_BYTES);
+            entries.iter().for_each(|entry| entry.encode(&mut data));
             let payload = Payload {
                 data: Bytes::from(data),
                 charge: context

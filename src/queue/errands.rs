@@ -7,7 +7,7 @@ use super::backlog::{Backlog, Context};
 use super::block::Draft;
 use super::cursor::{Parcel, Run};
 use super::groups::Lanes;
-use super::keys::Life;
+use super::key::Life;
 use super::lane::{KEPT, PARKED, is_parking, lane_of, level_of};
 use super::note::{Note, ParkReason, Purpose};
 use super::stats::Fates;
@@ -222,6 +222,14 @@ impl Backlog {
         if let Some(groups) = &mut self.groups {
             groups.pass_on(&parcel, Lanes(&self.stored, &self.cursors));
         }
+    }
+
+    pub fn is_behind_with_errands(&self) -> bool {
+        let mut bytes = 0;
+        self.stored.leaving.iter().any(|(parcel, _)| {
+            bytes += parcel.body_bytes as usize + 1024;
+            bytes > 4 * ROUND_BYTES
+        })
     }
 
     /// Whether its chores may add messages to queues.

@@ -1,15 +1,15 @@
 //! One sorted, unchanging run of keys: small pages, and an index of them that stays in memory.
 
-use itertools::Either;
 use serde::{Deserialize, Serialize};
 
-use super::keys::{Entry, Life};
+use super::key::{ENTRY_BYTES, Entry, Life};
 use super::page::Owner;
 use super::runs::OnDisk;
 use crate::gather::Gather;
 use crate::store::{self, Place, SegmentWriter, Segments, StoredPlace};
 
-const KEY_PAGE_BYTES: usize = 2048;
+const KEY_PAGE_BYTES: usize = 4096;
+const READ_AHEAD_KEYS: usize = 1024;
 /// With 16 bits a key, the filter lets about one absent key in a thousand through.
 const KEYS_PER_BLOCK: usize = 16;
 
@@ -23,22 +23,35 @@ pub struct KeyRun {
     pub index: Place,
 }
 
-/// A split-block Bloom filter: a key sets one bit in each word of one block. It is stored, so its
+/// A split-block Bloom filter: a key sets eight bits in one block. It is stored, so its
 /// layout is ours to keep.
 #[derive(Serialize, Deserialize)]
-struct Filter(Vec<[Word; 8]>);
+struct Filter(Vec<[Word; 4]>);
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Word(#[serde(with = "postcard::fixint::le")] u32);
+struct Word(#[serde(with = "postcard::fixint::le")] u64);
+
+/// A key as filters see it.
+pub struct Probe {
+    top: u64,
+    bits: [u64; 4],
+}
+
+impl Probe {
+    #[inline]
+    pub fn of(hash: u128) -> Self {
+        let bit = |index: usize| 1u64 << (hash.to_le_bytes()[index] % 32);
+        Self {
+            top: top(hash),
+            bits: [0, 2, 4, 6].map(|index| bit(index) | bit(index + 1) << 32),
+        }
+    }
+}
 
 impl Filter {
     #[inline]
-    fn block_and_bits(&self, hash: u128) -> (usize, [u32; 8]) {
-        let block = ((hash >> 64) * self.0.len() as u128) >> 64;
-        (
-            block as usize,
-            (hash as u64).to_le_bytes().map(|byte| 1 << (byte % 32)),
-        )
+    fn block_of(&self, probe: &Probe) -> usize {
+        ((u128::from(probe.top) * self.0.len() as u128) >> 64) as usize
     }
 }
 
@@ -74,13 +87,11 @@ impl KeyRun {
     }
 
     #[inline]
-    pub fn may_hold(&self, hash: u128) -> bool {
-        let (block, bits) = self.filter.block_and_bits(hash);
-        self.filter.0[block]
+    pub fn may_hold(&self, probe: &Probe) -> bool {
+        let words = self.filter.0[self.filter.block_of(probe)]
             .iter()
-            .zip(bits)
-            .fold(0, |missing, (word, bit)| missing | (bit & !word.0))
-            == 0
+            .zip(probe.bits);
+        words.fold(0, |missing, (word, bits)| missing | (bits & !word.0)) == 0
     }
 
     pub fn find(&self, hash: u128, segments: &Segments) -> store::Result<Option<Life>> {
@@ -89,37 +100,48 @@ impl KeyRun {
             return Ok(None);
         };
         let page = segments.read(place)?;
-        let (mut rest, mut longest) = (Owner::skip(&page)?, None);
-        while rest
-            .first_chunk()
-            .is_some_and(|next| u128::from_le_bytes(*next) <= hash)
-        {
-            let entry: Entry = store::decode(&mut rest)?;
-            longest = longest.max((entry.hash == hash).then_some(entry.life));
-        }
-        Ok(longest)
+        let entries = Owner::skip(&page)?.as_chunks().0;
+        let rest = &entries[entries.partition_point(|entry| Entry::decode(entry).hash < hash)..];
+        let found = rest
+            .iter()
+            .map(Entry::decode)
+            .take_while(|entry| entry.hash == hash);
+        Ok(found.map(|entry| entry.life).max())
     }
 
-    pub fn entries(&self, segments: &Segments) -> impl Iterator<Item = store::Result<Entry>> {
-        self.pages
-            .iter()
-            .flat_map(|(_, place)| match read_page(place, segments) {
-                Ok(entries) => Either::Left(entries.into_iter().map(Ok)),
-                Err(error) => Either::Right(std::iter::once(Err(error))),
-            })
+    pub fn reader(&self) -> KeyRunReader<'_> {
+        KeyRunReader {
+            unread: self.pages.iter(),
+            entries: Vec::new(),
+        }
     }
 }
 
-fn read_page(place: &Place, segments: &Segments) -> store::Result<Vec<Entry>> {
-    let page = segments.read(place)?;
-    let (mut rest, mut entries) = (
-        Owner::skip(&page)?,
-        Vec::with_capacity(page.len() / size_of::<u128>()),
-    );
-    while !rest.is_empty() {
-        entries.push(store::decode(&mut rest)?);
+pub struct KeyRunReader<'a> {
+    unread: std::slice::Iter<'a, (u64, Place)>,
+    entries: Vec<Entry>,
+}
+
+impl KeyRunReader<'_> {
+    /// Reads ahead, and tells the hash through which it now has every key.
+    pub fn fill(&mut self, segments: &Segments) -> store::Result<u128> {
+        while self.entries.len() < READ_AHEAD_KEYS
+            && let Some((_, place)) = self.unread.next()
+        {
+            self.entries
+                .extend(Entry::each(Owner::skip(&segments.read(place)?)?));
+        }
+        Ok(self
+            .entries
+            .last()
+            .filter(|_| self.unread.len() > 0)
+            .map_or(u128::MAX, |entry| entry.hash))
     }
-    Ok(entries)
+
+    pub fn take_through(&mut self, hash: u128, out: &mut Vec<Entry>) {
+        let count = self.entries.partition_point(|entry| entry.hash <= hash);
+        out.extend(self.entries.drain(..count));
+    }
 }
 
 pub struct KeyRunWriter {
@@ -158,16 +180,17 @@ impl KeyRunWriter {
             .is_none_or(|(_, page)| page.len() >= KEY_PAGE_BYTES && is_new_top)
         {
             let mut page = self.owner.start_page();
-            page.inline.reserve(KEY_PAGE_BYTES + size_of::<Entry>());
+            page.inline.reserve(KEY_PAGE_BYTES + ENTRY_BYTES);
             self.unplaced.push((self.last_top, page));
         }
         let (_, page) = self.unplaced.last_mut().expect("one was just added");
-        store::encode_into(entry, &mut page.inline);
-        let (block, bits) = self.filter.block_and_bits(entry.hash);
+        entry.encode(&mut page.inline);
+        let probe = Probe::of(entry.hash);
+        let block = self.filter.block_of(&probe);
         self.filter.0[block]
             .iter_mut()
-            .zip(bits)
-            .for_each(|(word, bit)| word.0 |= bit);
+            .zip(probe.bits)
+            .for_each(|(word, bits)| word.0 |= bits);
         self.count += 1;
         self.longest = self.longest.max(Some(entry.life));
     }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::backlog::Backlog;
 use super::block::Payload;
-use super::key_run::{KeyRun, KeyRunWriter};
+use super::key::{Entry, Life, start_mark};
+use super::key_run::{KeyRun, KeyRunWriter, Probe};
 use super::page::Owner;
 use super::runs::{MergeRule, OnDisk};
 use crate::clock::Millis;
@@ -20,35 +21,11 @@ use crate::store::{self, Charge, Place, SegmentId, SegmentWriter, Segments, Stor
 /// What a key costs until it is written.
 pub const KEY_MEMORY_BYTES: usize = 96;
 const MERGES: MergeRule = MergeRule {
-    runs: 4,
+    beyond: 8,
+    runs: 6,
     least_bytes: 64 * 1024,
     most_bytes: 64 * 1024 * 1024,
 };
-/// A merge asks the queue about this many keys at a time.
-const SIFT_KEYS: usize = 4096;
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Entry {
-    #[serde(with = "postcard::fixint::le")]
-    pub hash: u128,
-    pub life: Life,
-}
-
-/// How long a key is in force. Of two that are alike, the greater usually lasts longer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Life {
-    /// While its message waits for a retry.
-    Waiting { due: Millis, purges: u64 },
-    /// While this message is alive.
-    Message { seq: u64, lane: u16 },
-    Timed {
-        until: Millis,
-        /// Counts the keys of an exchange, which keeps only so many.
-        number: u64,
-        /// If set, only until the broker that started then stops.
-        start: Option<Millis>,
-    },
-}
 
 #[derive(Default)]
 pub struct Keys {
@@ -85,7 +62,7 @@ impl Backlog {
                 start,
             } => {
                 until > now
-                    && start.is_none_or(|start| start == self.started)
+                    && (start == 0 || start == start_mark(self.started))
                     && self
                         .settings
                         .key_cache
@@ -166,9 +143,7 @@ impl Backlog {
 
 impl Keys {
     pub fn insert(&mut self, payload: &Payload) {
-        let mut rest = &payload.data[..];
-        while !rest.is_empty() {
-            let Entry { hash, life } = store::decode(&mut rest).expect("a checksum guarded them");
+        for Entry { hash, life } in Entry::each(&payload.data) {
             if let Life::Timed { number, .. } = life {
                 self.next_number = self.next_number.max(number + 1);
             }
@@ -187,7 +162,8 @@ impl Keys {
         if self.fresh.get(&hash).is_some_and(|life| is_in_force(*life)) {
             return Ok(true);
         }
-        for run in self.runs.iter().filter(|run| run.may_hold(hash)) {
+        let probe = Probe::of(hash);
+        for run in self.runs.iter().filter(|run| run.may_hold(&probe)) {
             // Waiting for the writer here could wait for this queue's own lock.
             let life = match self
                 .unwritten
@@ -245,19 +221,20 @@ impl KeyMerge {
     ) -> store::Result<Option<KeyRun>> {
         let most = self.inputs.iter().map(|run| run.count).sum();
         let mut output = KeyRunWriter::new(self.owner, self.durable, most);
-        let inputs = self.inputs.iter().map(|run| run.entries(segments));
-        let mut merged = itertools::kmerge_by(
-            inputs,
-            |a: &store::Result<Entry>, b: &store::Result<Entry>| {
-                a.as_ref().ok().map(|entry| entry.hash) < b.as_ref().ok().map(|entry| entry.hash)
-            },
-        );
+        let mut inputs: Vec<_> = self.inputs.iter().map(|run| run.reader()).collect();
+        let mut entries = Vec::new();
         loop {
-            let mut entries = merged
-                .by_ref()
-                .take(SIFT_KEYS)
-                .collect::<store::Result<Vec<_>>>()?;
-            let is_last = entries.len() < SIFT_KEYS;
+            // Up to the lowest of the last hashes that have been read, no input has more to come.
+            let mut known = u128::MAX;
+            for input in &mut inputs {
+                known = known.min(input.fill(segments)?);
+            }
+            entries.clear();
+            inputs
+                .iter_mut()
+                .for_each(|input| input.take_through(known, &mut entries));
+            entries.sort_by_key(|entry| entry.hash);
+            let is_last = known == u128::MAX;
             sift(&mut entries);
             entries.iter().for_each(|entry| output.push(entry));
             let mut writer = segments.writer();

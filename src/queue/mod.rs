@@ -11,6 +11,7 @@ mod cursor;
 mod delivery;
 mod errands;
 mod groups;
+mod key;
 mod key_run;
 mod keys;
 mod lane;

@@ -270,12 +270,12 @@ impl Backlog {
         }
     }
 
-    pub fn plan_merge(&self, is_wasteful: impl Fn(SegmentId) -> bool) -> Option<Merge> {
-        self.stored.timetable.as_ref()?.plan_merge(
-            self.timetable_owner(),
-            self.durable,
-            is_wasteful,
-        )
+    pub fn plan_merge(&mut self, is_wasteful: impl Fn(SegmentId) -> bool) -> Option<Merge> {
+        let owner = self.timetable_owner();
+        self.stored
+            .timetable
+            .as_mut()?
+            .plan_merge(owner, self.durable, is_wasteful)
     }
 
     pub fn finish_merge(&mut self, merge: &Merge, places: VecDeque<Place>) {

@@ -7,6 +7,8 @@ pub trait OnDisk: Clone {
 }
 
 pub struct MergeRule {
+    /// Up to this many runs are left as they are.
+    pub beyond: usize,
     /// This many runs of a similar size become one.
     pub runs: usize,
     /// Runs up to this size are all similar.
@@ -26,10 +28,14 @@ impl MergeRule {
             .map(|run| (run.places().map(Place::len).sum(), run))
             .collect();
         by_size.sort_by_key(|(bytes, _)| *bytes);
-        let similar = by_size.windows(self.runs).find(|runs| {
-            let largest = runs[self.runs - 1].0;
-            largest <= 3 * runs[0].0.max(self.least_bytes) && largest * self.runs <= self.most_bytes
-        });
+        let similar = by_size
+            .windows(self.runs)
+            .filter(|_| runs.len() > self.beyond)
+            .find(|runs| {
+                let largest = runs[self.runs - 1].0;
+                largest <= 3 * runs[0].0.max(self.least_bytes)
+                    && largest * self.runs <= self.most_bytes
+            });
         // Rewriting a run is worth it only if a good part of it lies in such segments.
         let pins = |(bytes, run): &&(usize, &R)| {
             let pinned = run.places().filter(|place| is_wasteful(place.segment()));

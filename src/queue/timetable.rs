@@ -18,14 +18,15 @@ use crate::gather::Gather;
 use crate::store::{self, Charge, Place, SegmentId, SegmentWriter, Segments, StoredPlace};
 
 /// Small, since every run that is coming due keeps one page in memory.
-const RUN_PAGE_BYTES: usize = 32 * 1024;
+const RUN_PAGE_BYTES: usize = 16 * 1024;
 /// A page whose first message is further off than this is not kept.
 const KEEP_PAGE_MS: u64 = 10_000;
 const RELEASE_AT_ONCE: usize = 1024;
 const MERGES: MergeRule = MergeRule {
-    runs: 8,
+    beyond: 128,
+    runs: 16,
     least_bytes: RUN_PAGE_BYTES,
-    most_bytes: 512 * 1024 * 1024,
+    most_bytes: 2 << 30,
 };
 const MERGE_WRITE_BYTES: usize = 256 * 1024;
 
@@ -66,7 +67,10 @@ struct Run {
     places: VecDeque<Place>,
     /// No message before this slot remains.
     resume_at: Slot,
+    last: Slot,
     head: Option<Head>,
+    /// It may not grow, as a copy of it is being written.
+    is_merging: bool,
 }
 
 /// A run's first page.
@@ -80,7 +84,7 @@ struct Head {
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredTimetable {
-    runs: Vec<(Slot, Vec<StoredPlace>)>,
+    runs: Vec<(Slot, Slot, Vec<StoredPlace>)>,
     next_seq: u64,
     count: u64,
     body_bytes: u64,
@@ -226,7 +230,9 @@ impl Timetable {
     }
 
     pub fn flush(&mut self, owner: Owner, durable: bool, writer: &mut SegmentWriter) {
-        if let Some(&first) = self.fresh.keys().next() {
+        if let (Some(&first), Some(&last)) =
+            (self.fresh.keys().next(), self.fresh.keys().next_back())
+        {
             let mut run = RunWriter::new(owner, durable);
             self.fresh
                 .iter()
@@ -235,17 +241,30 @@ impl Timetable {
             self.charges
                 .drain(..)
                 .for_each(|charge| writer.hold(charge));
-            self.add_run(run.places, first);
+            // Messages that all have one delay thus make one run, which never needs merging.
+            let earlier = self
+                .runs
+                .iter_mut()
+                .filter(|run| !run.is_merging && run.last.max(run.resume_at) < first);
+            match earlier.max_by_key(|run| run.last) {
+                Some(earlier) => {
+                    earlier.places.append(&mut run.places);
+                    earlier.last = last;
+                }
+                None => self.add_run(run.places, first, last),
+            }
             self.forget_fresh();
         }
     }
 
-    fn add_run(&mut self, places: VecDeque<Place>, resume_at: Slot) {
+    fn add_run(&mut self, places: VecDeque<Place>, resume_at: Slot, last: Slot) {
         self.runs.push(Run {
             id: self.next_run,
             places,
             resume_at,
+            last,
             head: None,
+            is_merging: false,
         });
         self.next_run += 1;
     }
@@ -255,15 +274,19 @@ impl Timetable {
     }
 
     pub fn plan_merge(
-        &self,
+        &mut self,
         owner: Owner,
         durable: bool,
         is_wasteful: impl Fn(SegmentId) -> bool,
     ) -> Option<Merge> {
+        let inputs = MERGES.choose(&self.runs, is_wasteful)?;
+        for run in &mut self.runs {
+            run.is_merging = inputs.iter().any(|input| input.id == run.id);
+        }
         Some(Merge {
             owner,
             durable,
-            inputs: MERGES.choose(&self.runs, is_wasteful)?,
+            inputs,
         })
     }
 
@@ -271,12 +294,11 @@ impl Timetable {
         let inputs = self.runs.extract_if(.., |run| {
             merge.inputs.iter().any(|input| input.id == run.id)
         });
-        if let Some(resume_at) = inputs
-            .map(|run| run.resume_at)
-            .min()
-            .filter(|_| !places.is_empty())
-        {
-            self.add_run(places, resume_at);
+        let bounds = inputs
+            .map(|run| (run.resume_at, run.last))
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        if let Some((resume_at, last)) = bounds.filter(|_| !places.is_empty()) {
+            self.add_run(places, resume_at, last);
         }
     }
 
@@ -285,6 +307,7 @@ impl Timetable {
         let runs = self.runs.iter().map(|run| {
             (
                 run.resume_at,
+                run.last,
                 run.places.iter().map(Place::stored).collect(),
             )
         });
@@ -303,12 +326,12 @@ impl Timetable {
             body_bytes: stored.body_bytes,
             ..Self::default()
         };
-        for (resume_at, places) in stored.runs {
+        for (resume_at, last, places) in stored.runs {
             let places = places
                 .into_iter()
                 .map(|place| segments.resolve(place))
                 .collect::<store::Result<_>>()?;
-            timetable.add_run(places, resume_at);
+            timetable.add_run(places, resume_at, last);
         }
         Ok(timetable)
     }

@@ -23,7 +23,7 @@ use crate::gather::Gather;
 const PAGE_HEADER_BYTES: usize = 8;
 
 /// Covers a small page, so that its header needs no read of its own.
-const FIRST_READ_BYTES: usize = 33 * 1024;
+const FIRST_READ_BYTES: usize = 17 * 1024;
 const OPEN_FILES: usize = 32;
 
 pub type SegmentId = u64;
