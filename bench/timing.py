@@ -24,13 +24,20 @@ def delayed_set(subject: Subject) -> Samples:
     """The run fails if a message comes early, twice or not at all."""
     count = subject.size(20_000_000, 0)
     spread_ms = max(1, count * 1000 // DUE_PER_SECOND)
-    fill = subject.perf(f"delayed-set --count {count} --delay-spread {spread_ms}ms")
+    options = f"--count {count} --delay-spread {spread_ms}ms --keep"
+    fill = subject.perf(f"delayed-set {options}")
     due = fill["afterwards"]
     yield "delayed-accept", rate(fill, count)
     yield "delayed-memory", peak_of_both_phases(fill, count)
     yield "delayed-due", rate(due)
     yield "delayed-p99", Sample(due["latency_us"]["p99"])
     yield "delayed-max", Sample(due["latency_us"]["max"])
+    # Lateness counts from the send, so above it includes the waits of a publisher at full speed.
+    paced = subject.perf(
+        f"delayed --name paced --rate {DUE_PER_SECOND} --duration 10s --delay 1s"
+        " --delay-spread 2s --persistent --confirms 1000 --latency"
+    )
+    yield "paced-p99", Sample(paced["latency_us"]["p99"])
 
 
 def deduplicated(subject: Subject) -> Samples:
@@ -116,6 +123,12 @@ TRIALS = [
         Row("delayed-due", "Coming due out of them, none early", RATE),
         Row("delayed-p99", "Lateness, p99", MICROS, at_most=5000),
         Row("delayed-max", "Lateness, worst", MICROS),
+        Row(
+            "paced-p99",
+            "Lateness, p99, of 10,000/s more from a paced publisher",
+            MICROS,
+            at_most=5000,
+        ),
     ),
     long(
         "deduplicated",
