@@ -181,6 +181,7 @@ fn open(config: Config, runtime: Handle) -> Result<(Arc<Node>, Workers), Error> 
         let refused =
             |problem| ConfigError::Invalid(format!("cannot import the definitions: {problem}"));
         management::load_definitions(&node, path).map_err(refused)?;
+        node.seed();
     }
     // So that nobody sees a default user, or a definition, that a crash could take back.
     node.store.journal.sync()?;

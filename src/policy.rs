@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use leveret_codec::Table;
 
 use crate::arguments::{KEYS, Key, QueueType, Sources, nearest};
@@ -30,6 +31,26 @@ impl Policies {
         let mut policies: Vec<_> = by_name.cloned().map(Arc::new).collect();
         policies.sort_by_key(|policy| Reverse(policy.priority));
         Self(policies)
+    }
+
+    /// Those that are in only one of the two, or differ. No other name need be looked at again.
+    pub fn changed_from(&self, earlier: &Self) -> Self {
+        let only_in = |own: &Self, other: &Self| -> Vec<_> {
+            let by_name: HashMap<_, _> = other
+                .0
+                .iter()
+                .map(|policy| ((&policy.name, policy.author == Author::User), policy))
+                .collect();
+            let differs = |policy: &&Arc<Policy>| {
+                by_name.get(&(&policy.name, policy.author == Author::User)) != Some(policy)
+            };
+            own.0.iter().filter(differs).cloned().collect()
+        };
+        Self([only_in(self, earlier), only_in(earlier, self)].concat())
+    }
+
+    pub fn any_matches(&self, name: &str) -> bool {
+        self.0.iter().any(|policy| policy.pattern.matches(name))
     }
 
     pub fn applied_to(&self, subject: Subject, name: &str) -> Applied {

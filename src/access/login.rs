@@ -5,7 +5,7 @@ use crate::config::Config;
 use crate::peer::Peer;
 
 /// The default user's name, and the password that everybody knows.
-const GUEST: &str = "guest";
+pub const GUEST: &str = "guest";
 
 pub enum Credentials<'a> {
     Password {
@@ -38,12 +38,12 @@ pub fn log_in<'a>(
     };
     let name = &*user.name;
     let is_local_only =
-        |name: &str| !peer.is_loopback() && config.loopback_users.iter().any(|local| local == name);
+        !peer.is_loopback() && config.loopback_users.iter().any(|local| local == name);
     if !is_proven {
         Err(format!("wrong password for user {name:?}"))
-    } else if is_local_only(name) {
+    } else if is_local_only {
         Err(format!("user {name:?} may connect from loopback only"))
-    } else if is_local_only(GUEST) && password == Some(GUEST.as_bytes()) {
+    } else if !peer.is_loopback() && password == Some(GUEST.as_bytes()) {
         Err(format!(
             "user {name:?} has the default password, which works from loopback only"
         ))
@@ -58,7 +58,7 @@ mod tests {
     use crate::catalog::Hashing;
 
     #[test]
-    fn the_default_password_works_beyond_loopback_only_when_so_configured() {
+    fn the_default_password_never_works_beyond_loopback() {
         let mut entries = Entries::default();
         for (id, (name, password)) in (1..).zip([(GUEST, "x"), ("admin", GUEST), ("app", "x")]) {
             let user = User {
@@ -92,6 +92,7 @@ mod tests {
         assert!(!admits(&config, far, "admin", GUEST));
         assert!(!admits(&config, far, GUEST, "x"));
         config.loopback_users.clear();
-        assert!(admits(&config, far, "admin", GUEST));
+        assert!(!admits(&config, far, "admin", GUEST));
+        assert!(admits(&config, far, GUEST, "x"));
     }
 }

@@ -3,5 +3,5 @@
 mod login;
 mod rights;
 
-pub use self::login::{Credentials, log_in};
+pub use self::login::{Credentials, GUEST, log_in};
 pub use self::rights::{Resource, Right, Rights};

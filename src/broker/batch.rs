@@ -12,7 +12,7 @@ use super::route::{Publication, Routes};
 use super::{Node, Queue};
 use crate::catalog::Id;
 use crate::clock::Millis;
-use crate::queue::{ConsumerId, Context, Draft, Errands, Message, Outcome, Parcel, State};
+use crate::queue::{ConsumerId, Context, Draft, Errands, Message, Outcome, Parcel, Refuse, State};
 use crate::store::Position;
 
 const PERSISTENT: u8 = 2;
@@ -254,9 +254,9 @@ impl Batch {
                 .state(source)
                 .is_some_and(|state| state.start_move(errands, context))
             {
-                groups
-                    .iter()
-                    .for_each(|group| group.enter(locked, context, &mut receipt));
+                groups.iter().for_each(|group| {
+                    group.enter(Refuse::RepeatsAndOverflow, locked, context, &mut receipt)
+                });
                 receipt.refused.sort_unstable();
                 finish(
                     locked.state(source).expect("it is still locked"),
@@ -292,8 +292,13 @@ impl Batch {
             if all_or_nothing && !all_fit(locked, groups) {
                 return None;
             }
+            let refuse = if all_or_nothing {
+                Refuse::Repeats
+            } else {
+                Refuse::RepeatsAndOverflow
+            };
             for group in groups {
-                group.enter(locked, context, receipt);
+                group.enter(refuse, locked, context, receipt);
             }
             let stores_messages = !context.record.is_empty();
             for Settlement {

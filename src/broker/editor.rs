@@ -204,13 +204,16 @@ impl Editor<'_> {
         }
         drop(entries);
 
+        let mut changed = Vec::new();
         for name in &vhosts {
             let Site {
                 vhost, definitions, ..
             } = self.site(name);
             let entries = node.entries.read();
             *vhost.definition.write() = entries.get::<VhostDefinition>(&[name]).cloned();
-            definitions.policies = Policies::new(entries.under::<Policy>(&[name]));
+            let policies = Policies::new(entries.under::<Policy>(&[name]));
+            changed.push(policies.changed_from(&definitions.policies));
+            definitions.policies = policies;
         }
         for (name, change) in topology {
             let Site {
@@ -218,7 +221,7 @@ impl Editor<'_> {
             } = self.site(&name);
             vhost.apply(node, definitions, change)?;
         }
-        for name in vhosts {
+        for (name, changed) in vhosts.into_iter().zip(changed) {
             let Site {
                 vhost, definitions, ..
             } = &self.sites[&name];
@@ -227,7 +230,7 @@ impl Editor<'_> {
                 node.clients.retire_vhost(&name);
             } else if node.vhosts.insert(name, vhost.clone()).is_some() {
                 // Only now, as a policy may dead-letter at once to an exchange that came with it.
-                vhost.apply_policies(node, definitions);
+                vhost.apply_policies(node, definitions, &changed);
             }
         }
         node.renew_rights(&users);

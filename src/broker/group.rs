@@ -9,8 +9,9 @@ use smallvec::SmallVec;
 use super::Queue;
 use super::pace::{BULK_BYTES, is_crowded};
 use super::queue::Locked;
+use crate::arguments::QueueType;
 use crate::catalog::Id;
-use crate::queue::{Context, Draft, Message, Payload, Summary};
+use crate::queue::{Context, Draft, Message, Payload, Refuse, Summary};
 use crate::store::{Position, Store};
 
 /// Identifies a publish that awaits a confirm.
@@ -85,13 +86,19 @@ impl Sealed {
             .chain(&self.gate)
     }
 
-    pub fn enter(&self, locked: &mut Locked, context: &mut Context, receipt: &mut Receipt) {
+    pub fn enter(
+        &self,
+        refuse: Refuse,
+        locked: &mut Locked,
+        context: &mut Context,
+        receipt: &mut Receipt,
+    ) {
         let Some(gate) = self
             .gate
             .as_ref()
             .filter(|gate| locked.state(gate).is_some())
         else {
-            return drop(self.enter_targets(locked, context, receipt));
+            return drop(self.enter_targets(refuse, locked, context, receipt));
         };
         let state = locked.state(gate).expect("it was just seen");
         let are_new = state.screen(&self.messages.0, context);
@@ -102,17 +109,24 @@ impl Sealed {
         let passed = without_repeats.as_ref().unwrap_or(self);
         if passed.messages.1.count > 0 {
             // The key of a refused message is not kept, so that it can be sent again.
-            let refused = passed.enter_targets(locked, context, receipt);
+            let refused = passed.enter_targets(refuse, locked, context, receipt);
             let taken = (0..)
                 .zip(Message::each(&passed.messages.0.data))
                 .filter(|(index, _)| !refused.contains(index));
             let state = locked.state(gate).expect("it is still locked");
             state.cache_keys(
                 taken.map(|(_, (message, _))| message),
-                self.persistent,
+                self.is_stored(),
                 context,
             );
         }
+    }
+
+    fn is_stored(&self) -> bool {
+        let stores_all = |(queue, entrance): &(Arc<Queue>, Entrance)| {
+            *entrance == Entrance::Timetable || queue.definition.kind == QueueType::Quorum
+        };
+        self.persistent || self.targets.iter().any(stores_all)
     }
 
     fn only(&self, are_kept: &[bool], store: &Store) -> Self {
@@ -143,6 +157,7 @@ impl Sealed {
     /// Tells the indexes of the messages that any target refused.
     fn enter_targets(
         &self,
+        refuse: Refuse,
         locked: &mut Locked,
         context: &mut Context,
         receipt: &mut Receipt,
@@ -157,7 +172,11 @@ impl Sealed {
                         *level,
                         &self.messages,
                         self.persistent,
-                        self.tickets.is_some(),
+                        if self.tickets.is_some() {
+                            refuse
+                        } else {
+                            Refuse::Nothing
+                        },
                         context,
                     );
                     // A publisher is told of those too, but a moved message has found its place.

@@ -9,8 +9,17 @@ use crate::arguments::{QueueSettings, alternate_exchange, queue_argument_warning
 use crate::policy::{Applied, Policies, Subject};
 
 impl Vhost {
-    pub(super) fn apply_policies(&self, node: &Arc<Node>, definitions: &Definitions) {
-        for queue in self.queues() {
+    pub(super) fn apply_policies(
+        &self,
+        node: &Arc<Node>,
+        definitions: &Definitions,
+        changed: &Policies,
+    ) {
+        for queue in self
+            .queues()
+            .into_iter()
+            .filter(|queue| changed.any_matches(queue.name()))
+        {
             let applied = definitions
                 .policies
                 .applied_to(Subject::Queue(queue.definition.kind), queue.name());
@@ -24,7 +33,11 @@ impl Vhost {
             });
             self.log_warnings(&queue);
         }
-        for exchange in self.exchanges() {
+        for exchange in self
+            .exchanges()
+            .into_iter()
+            .filter(|exchange| changed.any_matches(&exchange.definition.name))
+        {
             exchange.apply_policies(&definitions.policies);
         }
     }

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use super::{Node, Queue, Workers};
 use crate::catalog::{Change, Id};
 use crate::config::Config;
-use crate::store::{self, Recovered, RowChanges, Store, StoreError};
+use crate::store::{self, Position, Recovered, RowChanges, Store, StoreError};
 
 impl Node {
     /// This blocks on the disk.
@@ -32,7 +32,10 @@ impl Node {
                 node.clock.now(),
             );
         }
-        node.seed().expect("the defaults refer only to each other");
+        // Definitions that are to be loaded come first, so that a refused file leaves nothing behind.
+        if node.config.load_definitions.is_none() {
+            node.seed();
+        }
         // Only now may deadlines act, as a dead letter can go to any queue.
         for queue in queues.values() {
             node.with_queue(queue, node.clock.now(), |state, context| {
@@ -92,7 +95,14 @@ impl Node {
     }
 
     fn replay(&self, recovered: &Recovered, queues: &HashMap<Id, Arc<Queue>>) -> store::Result<()> {
+        let mut last_position = Position::default();
         recovered.replay(|position, id, change, payload| {
+            // Only between records: a key comes before its message, and would seem to have lapsed.
+            if std::mem::replace(&mut last_position, position) != position
+                && self.store.memory.is_tight()
+            {
+                self.spill()?;
+            }
             self.note_id_in_use(id);
             if let Some(queue) = queues.get(&id) {
                 let mut slot = self.lock_to_change(queue);
@@ -100,11 +110,7 @@ impl Node {
                     .replay(position, change, payload, &self.store.memory)?;
                 self.note_resident(queue, &mut slot);
             }
-            if self.store.memory.is_tight() {
-                self.spill()
-            } else {
-                Ok(())
-            }
+            Ok(())
         })
     }
 }

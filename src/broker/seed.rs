@@ -8,7 +8,12 @@ use crate::error::AmqpError;
 
 impl Node {
     /// Does nothing the second time, so a deleted default user stays deleted.
-    pub(super) fn seed(self: &Arc<Self>) -> Result<(), AmqpError> {
+    pub fn seed(self: &Arc<Self>) {
+        self.put_defaults()
+            .expect("the defaults refer only to each other");
+    }
+
+    fn put_defaults(self: &Arc<Self>) -> Result<(), AmqpError> {
         let (mut editor, config) = (self.edit(), &self.config);
         if editor
             .get::<GlobalParameter>(&[GlobalParameter::CLUSTER_ID])

@@ -100,6 +100,10 @@ impl Vhost {
         self.queues.iter().map(|queue| queue.clone()).collect()
     }
 
+    pub fn queue_count(&self) -> usize {
+        self.queues.len()
+    }
+
     /// In no order, and without the default exchange.
     pub fn exchanges(&self) -> Vec<Arc<Exchange>> {
         self.exchanges

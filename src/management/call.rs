@@ -15,7 +15,7 @@ use super::error::{ApiError, Reply};
 use super::json::MAX_NAME_BYTES;
 use super::output::Done;
 use super::rates::Baseline;
-use crate::access::{Credentials, Rights, log_in};
+use crate::access::{Credentials, GUEST, Rights, log_in};
 use crate::broker::{Client, Editor, Node, Vhost};
 use crate::catalog::{Listed, Permission, User};
 use crate::peer::Peer;
@@ -252,6 +252,19 @@ fn is_from_another_site(headers: &HeaderMap) -> bool {
     })
 }
 
+/// Any site can point a name of its own at 127.0.0.1, and then send the password that all know.
+fn is_addressed_locally(headers: &HeaderMap) -> bool {
+    headers.get(HOST).is_none_or(|host| {
+        axum::http::uri::Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
+            let name = authority.host().to_ascii_lowercase();
+            !name.contains('.')
+                || name.ends_with(".localhost")
+                || name.starts_with('[')
+                || name.parse::<std::net::Ipv4Addr>().is_ok()
+        })
+    })
+}
+
 fn authenticate(node: &Node, peer: &Peer, headers: &HeaderMap) -> Reply<User> {
     let basic = || {
         let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
@@ -266,6 +279,11 @@ fn authenticate(node: &Node, peer: &Peer, headers: &HeaderMap) -> Reply<User> {
         fields.next().unwrap_or_default(),
         fields.next().unwrap_or_default(),
     );
+    if password == GUEST.as_bytes() && !is_addressed_locally(headers) {
+        return Err(ApiError::login_needed(
+            "The default password works only at localhost",
+        ));
+    }
     let credentials = Credentials::Password { user, password };
     let user = log_in(&node.entries.read(), &node.config, peer, credentials).cloned();
     node.http_logins.count(user.is_ok());

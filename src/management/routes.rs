@@ -116,7 +116,14 @@ async fn serve(api: Arc<Api>, route: Arc<Route>, request: Request) -> Response {
     };
     let answer = async {
         let _permit = api.permits.acquire().await;
-        let handling = tokio::task::spawn_blocking(move || (route.run)(&call, &body));
+        let handling = tokio::task::spawn_blocking(move || {
+            let answer = (route.run)(&call, &body);
+            // A tool takes a 404 as "deleted", and the delete that it repeats may be unsynced.
+            if answer.is_err() && route.method == Method::DELETE {
+                call.synced(call.node.store.journal.appended())?;
+            }
+            answer
+        });
         handling.await.map_err(|error| {
             ApiError::new(
                 StatusCode::INTERNAL_SERVER_ERROR,

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use leveret_codec::{
@@ -20,6 +21,7 @@ use crate::queue::Outcome;
 use crate::store::Position;
 
 const NUMBER: u16 = 1;
+const ROOM_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Dropping it requeues what it holds.
 pub struct LocalChannel {
@@ -94,7 +96,16 @@ impl LocalChannel {
         body: &[u8],
     ) -> Result<Published, AmqpError> {
         let node = self.parts().0.link.node.clone();
-        node.stopping.run_until_cancelled(node.store.room()).await;
+        // A request holds one of few permits, which must not all wait for a disk that hangs.
+        if tokio::time::timeout(ROOM_TIMEOUT, node.store.room())
+            .await
+            .is_err()
+        {
+            return Err(AmqpError::new(
+                ReplyCode::ResourceError,
+                "the disk is too far behind",
+            ));
+        }
         self.send(|out| {
             let (exchange, routing_key) = (exchange.as_bytes(), routing_key.as_bytes());
             BasicPublish {

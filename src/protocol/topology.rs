@@ -221,7 +221,11 @@ impl Channel {
 
     pub fn purge_queue(&mut self, purge: QueuePurge, link: &mut Link, out: &mut Output) -> Handled {
         let queue = self.queue_to_read(purge.queue, link)?;
-        let count = link.with_queue(&queue, |state, context| state.backlog.purge(context))?;
+        let (count, earlier) = link.with_queue(&queue, |state, context| {
+            (state.backlog.purge(context), state.position())
+        })?;
+        // It may repeat a purge that is still on its way to the disk.
+        link.position = link.position.max(earlier);
         self.answer(
             QueuePurgeOk {
                 message_count: clamped(count),

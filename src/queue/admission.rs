@@ -52,6 +52,16 @@ enum Verdict {
     Overflow,
 }
 
+/// What a queue may refuse messages for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Refuse {
+    /// They were read before a policy made the queue refuse, so nobody could be told.
+    Nothing,
+    /// Room has been found for them already.
+    Repeats,
+    RepeatsAndOverflow,
+}
+
 /// What became of the messages that were not taken.
 #[derive(Default)]
 pub struct Admission {
@@ -88,20 +98,23 @@ impl State {
         })
     }
 
-    /// Adds messages of one level of priority. Unless it `may_refuse`, as when they were read
-    /// before a policy made the queue refuse, it drops nothing but repeats within its window.
+    /// Adds messages of one level of priority.
     pub fn publish(
         &mut self,
         level: u8,
         (payload, summary): &(Payload, Summary),
         persistent: bool,
-        may_refuse: bool,
+        refuse: Refuse,
         context: &mut Context,
     ) -> Admission {
         self.meter.count(Count::Publish, summary.count, context.now);
-        let room = may_refuse
-            .then(|| self.room(summary.count.into()))
-            .flatten();
+        let (mut room, may_refuse) = (None, refuse != Refuse::Nothing);
+        if refuse == Refuse::RepeatsAndOverflow {
+            // Earlier blocks of the batch take no room if a consumer can have them.
+            self.consumers
+                .dispatch(&mut self.backlog, &mut self.meter, context);
+            room = self.room(summary.count.into());
+        }
         let (backlog, lane) = (&mut self.backlog, lane_of(level, false));
         let persistent = persistent || backlog.settings.is_quorum;
         if room.is_none()

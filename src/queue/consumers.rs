@@ -90,6 +90,10 @@ impl Consumers {
         self.active
     }
 
+    pub fn any_has_room(&self) -> bool {
+        self.turns.iter().any(|(_, turn)| !turn.is_empty())
+    }
+
     pub fn has_exclusive(&self) -> bool {
         self.len() == 1 && self.entries.values().any(|entry| entry.consumer.exclusive)
     }

@@ -14,6 +14,8 @@ use crate::death::DeathReason;
 
 /// A quorum queue lets a message of normal priority through after this many of high.
 const HIGH_STREAK: u32 = 2;
+/// Order by key waits for this many messages to be read from disk, to see their priorities.
+const EXACT_PRIORITY_MESSAGES: u64 = 100_000;
 
 pub(super) enum Claim {
     /// With whether they have been delivered before.
@@ -50,6 +52,17 @@ impl Backlog {
     pub(super) fn front(&mut self, lane: u16) -> Range<u64> {
         let front = self.cursors[usize::from(lane)].front(&self.stored.lanes[usize::from(lane)]);
         front.expect("the tally counts ready messages").1
+    }
+
+    pub(super) fn head_timestamp(&mut self) -> Option<u64> {
+        let (index, mut timestamp) = (self.top_lane(u16::MAX)?, None);
+        let cursor = &mut self.cursors[usize::from(index)];
+        let (span, seqs) = cursor.front(&self.stored.lanes[usize::from(index)])?;
+        cursor.read(index, span, seqs, |message, _, _| {
+            timestamp = message.parsed_properties().timestamp;
+            false
+        });
+        timestamp
     }
 
     /// Claims from the start of `seqs`, which are ready and in one span, while `accept` agrees.
@@ -166,6 +179,7 @@ impl Backlog {
             match self.scan(groups, context) {
                 Some(true) => {}
                 Some(false) => break,
+                None if self.unscanned(groups) > EXACT_PRIORITY_MESSAGES => break,
                 None => return Claim::Unavailable,
             }
         }
@@ -197,6 +211,15 @@ impl Backlog {
                     .next()
                     .is_some_and(|seq| groups.take_if_next(Spot::new(index, seq)))
         })
+    }
+
+    fn unscanned(&self, groups: &mut Groups) -> u64 {
+        let lanes = (0..)
+            .zip(&self.stored.lanes)
+            .filter(|(index, _)| !is_parking(*index));
+        lanes
+            .map(|(index, lane)| lane.next_seq - *groups.scanned(index))
+            .sum()
     }
 
     /// Shows `groups` the next block that it has not seen, and tells whether there was one.

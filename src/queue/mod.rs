@@ -33,6 +33,7 @@ mod timetable;
 
 use std::sync::Arc;
 
+pub use self::admission::Refuse;
 pub use self::backlog::{Backlog, Context};
 pub use self::block::{Draft, Payload, Summary};
 use self::consumers::Consumers;
@@ -305,10 +306,12 @@ impl State {
         let next_expiry = backlog.expire(context);
         backlog.trim(context);
         backlog.trim_parked(context);
-        if backlog.groups.is_some() {
-            // What has just gone may have freed its key.
+        if backlog.groups.is_some() || backlog.head_waits_until != NEVER {
+            // What has just gone may have held others back.
             self.consumers.dispatch(backlog, &mut self.meter, context);
         }
+        self.meter
+            .note_room(self.consumers.any_has_room(), context.now);
         if !backlog.stored.leaving.is_empty() || backlog.wants_pages() {
             return 0;
         }

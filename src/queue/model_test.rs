@@ -302,7 +302,7 @@ impl Real<'_> {
                     level,
                     &draft.finish(&context.store.memory, 1),
                     true,
-                    true,
+                    Refuse::RepeatsAndOverflow,
                     context,
                 )
                 .refused

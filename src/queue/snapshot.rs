@@ -136,11 +136,14 @@ impl State {
         backlog.stored.position = journal_end;
         for (index, lane) in (0..).zip(&mut backlog.stored.lanes) {
             // Those of transient messages are all that is left of them.
-            let mut returns = std::mem::take(&mut lane.returns)
-                .into_iter()
-                .collect::<Vec<_>>();
-            returns.retain(|(seqs, _)| lane.first_alive(seqs.clone()).is_some());
-            lane.returns = returns.into_iter().collect();
+            let returns = std::mem::take(&mut lane.returns).into_iter();
+            let alive = returns.flat_map(|(seqs, returned)| {
+                let runs = lane
+                    .overlapping(seqs.clone())
+                    .flat_map(move |span| span.alive_runs(seqs.clone()));
+                runs.map(move |run| (run, returned))
+            });
+            lane.returns = alive.collect();
             let cursor = grow_to_hold(&mut backlog.cursors, index);
             if !stopped_cleanly {
                 cursor.delivered_before = u64::MAX;

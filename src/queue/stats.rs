@@ -5,6 +5,8 @@ use super::{Outcome, Parcel, State};
 use crate::clock::Millis;
 use crate::stats::{Count, Counts};
 
+const UTILISATION_MS: f32 = 5000.0;
+
 #[derive(Clone, Copy, Default)]
 pub struct QueueStats {
     pub ready: u64,
@@ -17,6 +19,10 @@ pub struct QueueStats {
     pub consumers: u64,
     /// How long ago the oldest ready message entered the queue.
     pub head_age_ms: Option<u64>,
+    /// The `timestamp` of the next message, unless that is on disk.
+    pub head_timestamp: Option<u64>,
+    /// The share of the last few seconds in which a consumer had room.
+    pub consumer_utilisation: f32,
     pub memory_bytes: u64,
     /// The time that all deliveries together have spent unacknowledged. Over the acks, requeues
     /// and rejects of the same period, it is the mean time to ack.
@@ -67,6 +73,8 @@ pub(super) struct Meter {
     /// Up to `last_active`.
     unacked_ms: u64,
     last_active: Millis,
+    /// Since when a consumer has had room or none has, and the utilisation until then.
+    room: (bool, Millis, f32),
 }
 
 impl Meter {
@@ -77,6 +85,20 @@ impl Meter {
             unacked_bytes: 0,
             unacked_ms: 0,
             last_active: now,
+            room: (false, now, 0.0),
+        }
+    }
+
+    fn utilisation_at(&self, now: Millis) -> f32 {
+        let (has_room, since, before) = self.room;
+        let weight = (now.saturating_sub(since) as f32 / UTILISATION_MS).min(1.0);
+        before + (f32::from(has_room) - before) * weight
+    }
+
+    #[inline]
+    pub fn note_room(&mut self, has_room: bool, now: Millis) {
+        if has_room != self.room.0 {
+            self.room = (has_room, now, self.utilisation_at(now));
         }
     }
 
@@ -145,6 +167,8 @@ impl State {
             fates: backlog.fates,
             consumers: self.consumers.len() as u64,
             head_age_ms,
+            head_timestamp: backlog.head_timestamp(),
+            consumer_utilisation: self.meter.utilisation_at(now),
             memory_bytes: (size_of::<Self>() + backlog.unwritten_bytes() + backlog.cached_bytes())
                 as u64,
             unacked_ms: self.meter.unacked_ms_at(now),

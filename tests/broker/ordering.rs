@@ -299,3 +299,17 @@ async fn what_a_cancelled_consumer_gives_back_goes_ahead_of_the_backlog() -> Res
     assert_eq!(next.exactly(3).await?, ["a", "b", "c"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_serial_queue_goes_on_once_a_limit_drops_the_message_that_it_waited_for() -> Result<()> {
+    let (_broker, client) = TestBroker::with_client().await?;
+    let queue = client
+        .queue(table! { "x-delayed-retry-min" => HOUR, "x-max-length" => 1; serial() })
+        .await?;
+    let mut inbox = client.consume(&queue).await?;
+    client.fill(&queue, ["waits"]).await?;
+    client.requeue(inbox.take(1).await?[0].delivery_tag).await?;
+    client.fill(&queue, ["next"]).await?;
+    assert_eq!(labels(&inbox.take(1).await?)?, ["next"]);
+    Ok(())
+}

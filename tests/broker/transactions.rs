@@ -78,3 +78,25 @@ async fn a_commit_needs_select_and_excludes_confirms() -> Result<()> {
     assert_eq!(error_code(client.tx_select().await)?, 406);
     Ok(())
 }
+
+#[tokio::test]
+async fn messages_that_a_consumer_takes_at_once_need_no_room_however_many_they_are() -> Result<()> {
+    let (_broker, client) = TestBroker::with_client().await?;
+    let queue = client
+        .queue(table! { "x-max-length" => 1, "x-overflow" => "reject-publish" })
+        .await?;
+    let mut inbox = client.consume(&queue).await?;
+    let tx = client.transactional_channel().await?;
+    for n in 0..600 {
+        let message = Message::to(&queue, n);
+        tx.send(if n % 100 == 1 {
+            message.transient()
+        } else {
+            message
+        })
+        .await?;
+    }
+    tx.tx_commit().await?;
+    assert_eq!(labels(&inbox.take(600).await?)?, numbers(0..600));
+    Ok(())
+}

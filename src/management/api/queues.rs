@@ -47,6 +47,10 @@ struct QueueView {
     #[serde(skip_serializing_if = "Option::is_none")]
     delivery_limit: Option<serde_json::Value>,
     consumers: u64,
+    /// The share of the last few seconds in which a consumer could have taken a message.
+    consumer_utilisation: f32,
+    /// The `timestamp` of the next message, if it has one and is in memory.
+    head_message_timestamp: Option<u64>,
     #[serde(flatten)]
     depths: Depths,
     messages_delayed: u64,
@@ -122,6 +126,8 @@ fn view(call: &Call, baseline: &Baseline, vhost: &Vhost, queue: &Queue) -> Queue
         policies: queue.policies().into(),
         delivery_limit: (definition.kind == QueueType::Quorum).then(delivery_limit),
         consumers: stats.consumers,
+        consumer_utilisation: stats.consumer_utilisation,
+        head_message_timestamp: stats.head_timestamp,
         depths: baseline.depths([(queue.id, stats.depths())]),
         messages_delayed: stats.delayed,
         messages_parked: stats.parked,
@@ -246,8 +252,9 @@ fn delete(call: &Call, Query(conditions): Query<Conditions>) -> Reply<Done> {
 
 fn purge(call: &Call, (): ()) -> Reply<Done> {
     let ((_, queue), node) = (find_to(call, Right::Read)?, &call.node);
-    let (_, position) = node.with_queue(&queue, node.clock.now(), |state, context| {
-        state.backlog.purge(context)
+    let (earlier, position) = node.with_queue(&queue, node.clock.now(), |state, context| {
+        state.backlog.purge(context);
+        state.position()
     });
-    call.finish(position)
+    call.finish(position.max(earlier.unwrap_or_default()))
 }

@@ -86,7 +86,7 @@ fn resources(node: &Node, text: &mut Text) {
 
 #[rustfmt::skip]
 fn objects(node: &Node, totals: &Totals, text: &mut Text) {
-    let queues = node.vhosts().iter().map(|vhost| vhost.queues().len() as u64).sum();
+    let queues = node.vhosts().iter().map(|vhost| vhost.queue_count() as u64).sum();
     let churn = &node.churn;
     for (name, value, help) in [
         ("rabbitmq_connections", totals.connections, "Open connections"),

@@ -9,7 +9,7 @@ use crate::queue::QueueStats;
 use crate::stats::{Count, Counts};
 
 /// How many samples go into one piece of a response.
-const SAMPLES_PER_CHUNK: usize = 1024;
+const SAMPLES_PER_CHUNK: usize = 4096;
 
 pub struct Family<T> {
     name: &'static str,

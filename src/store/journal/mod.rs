@@ -144,8 +144,12 @@ impl Journal {
         self.pending.lock().sync_times
     }
 
+    pub fn appended(&self) -> Position {
+        self.pending.lock().appended
+    }
+
     pub fn next_position(&self) -> Position {
-        Position(self.pending.lock().appended.0 + 1)
+        Position(self.appended().0 + 1)
     }
 
     /// Asks for a sync up to `last`, and wakes `waker` once `first` is synced.

@@ -217,3 +217,31 @@ async fn no_password_reaches_the_log() -> Result<()> {
     assert!(!broker.process.log()?.contains(PASSWORD));
     Ok(())
 }
+
+#[tokio::test]
+async fn the_default_password_does_not_work_under_a_name_that_another_site_could_own() -> Result<()>
+{
+    let (broker, api, _client) = start("").await?;
+    for (host, status) in [
+        ("localhost:1", "200"),
+        ("[::1]", "200"),
+        ("rebound.example", "401"),
+    ] {
+        let mut socket = Wire::connect(broker.addr("http")?).await?;
+        socket
+            .write(
+                format!(
+                    "GET /api/whoami HTTP/1.0\r\nHost: {host}\r\n{}\r\n",
+                    api.headers
+                )
+                .as_bytes(),
+            )
+            .await?;
+        assert_eq!(
+            &socket.read_to_end().await?[9..12],
+            status.as_bytes(),
+            "{host}"
+        );
+    }
+    Ok(())
+}

@@ -127,7 +127,8 @@ async fn a_bad_file_stops_the_start_and_names_the_item() -> Result<()> {
     let folder = TempDir::new()?;
     let file = folder.path().join("bad.json");
     fs::write(&file, r#"{"queues": [{"name": "q", "vhost": "absent"}]}"#)?;
-    let error = Served::start(&loading(&file))
+    let data = folder.path().join("data");
+    let error = BrokerProcess::start_with(&data, &loading(&file))
         .await
         .err()
         .context("it started")?;
@@ -137,7 +138,9 @@ async fn a_bad_file_stops_the_start_and_names_the_item() -> Result<()> {
             .contains("bad.json: queues[0]: no vhost 'absent'"),
         "{error}"
     );
-    Ok(())
+    // The directory is as good as new, so it still gets its default user.
+    let (_broker, addr) = BrokerProcess::start_with(&data, "").await?;
+    Client::connect(addr).await.map(drop)
 }
 
 #[tokio::test]

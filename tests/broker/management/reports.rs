@@ -159,3 +159,26 @@ async fn the_description_has_the_schemas_that_it_refers_to() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_queue_shows_its_next_timestamp_and_whether_consumers_have_room() -> Result<()> {
+    let (_broker, api, client) = start("").await?;
+    let queue = client.queue(table! {}).await?;
+    client
+        .publish(Message::to(&queue, "m").with(|properties| properties.with_timestamp(77)))
+        .await?;
+    let path = format!("queues/%2F/{queue}");
+    let shown = api.get(&path).await?;
+    assert_eq!(
+        (
+            &shown["head_message_timestamp"],
+            &shown["consumer_utilisation"]
+        ),
+        (&json!(77), &json!(0.0))
+    );
+    let _inbox = client.consume(&queue).await?;
+    eventually("the utilisation to rise", async || {
+        Ok((api.get(&path).await?["consumer_utilisation"].as_f64() > Some(0.0)).then_some(()))
+    })
+    .await
+}

@@ -14,7 +14,10 @@ across_restarts! {
     a_key_is_taken_for_as_long_as_its_message_is_kept,
     an_exchange_remembers_its_last_keys,
     keys_keep_their_order,
-    a_delayed_retry_still_holds_back_what_follows_it,
+an_exchange_keeps_the_key_of_a_transient_message_that_is_kept,
+every_unsettled_key_is_still_taken,
+a_transient_message_is_no_longer_counted_as_waiting,
+a_delayed_retry_still_holds_back_what_follows_it,
 }
 
 async fn a_window_remembers_every_confirmed_key(stop: Stop, sizes: Sizes) -> Result<()> {
@@ -134,5 +137,60 @@ async fn a_delayed_retry_still_holds_back_what_follows_it(stop: Stop, sizes: Siz
         anyhow::Ok(())
     };
     futures_util::future::try_join_all(queues.into_iter().map(work)).await?;
+    Ok(())
+}
+
+async fn an_exchange_keeps_the_key_of_a_transient_message_that_is_kept(
+    stop: Stop,
+    sizes: Sizes,
+) -> Result<()> {
+    let (broker, client) = TestBroker::restartable(stop, sizes).await?;
+    let exchange = client
+        .exchange("x-message-deduplication", table! { "x-cache-size" => 9 })
+        .await?;
+    let queue = client.queue(table! { "x-queue-type" => "quorum" }).await?;
+    client.bind(&queue, &exchange, "").await?;
+    let message = Message::via(&exchange, "", "once")
+        .transient()
+        .deduplicated_by("key");
+    client.publish(message.clone()).await?;
+
+    let (_broker, client) = broker.restart().await?;
+    client.publish(message).await?;
+    assert_eq!(client.drain(&queue).await?, ["once"]);
+    Ok(())
+}
+
+async fn every_unsettled_key_is_still_taken(stop: Stop, sizes: Sizes) -> Result<()> {
+    let (broker, client) = TestBroker::restartable(stop, sizes).await?;
+    let queue = client.queue(until_settled()).await?;
+    let messages = || (0..3000).map(|n| Message::to(&queue, n).deduplicated_by(n));
+    client.publish_all(messages()).await?;
+
+    let (_broker, client) = broker.restart().await?;
+    assert!(!client.offer(messages()).await?.contains(&true));
+    Ok(())
+}
+
+async fn a_transient_message_is_no_longer_counted_as_waiting(
+    stop: Stop,
+    sizes: Sizes,
+) -> Result<()> {
+    let (broker, client) = TestBroker::restartable(stop, sizes).await?;
+    let queue = client
+        .queue(table! { "x-delayed-retry-min" => HOUR; serial() })
+        .await?;
+    client
+        .publish_all([
+            Message::to(&queue, "kept"),
+            Message::to(&queue, "gone").transient(),
+        ])
+        .await?;
+    client.consume(&queue).await?.take(2).await?;
+    client.close_channel().await?;
+
+    let (_broker, client) = broker.restart().await?;
+    assert_eq!(client.depth(&queue).await?, 0);
+    assert_eq!(client.purge(&queue).await?, 1);
     Ok(())
 }
