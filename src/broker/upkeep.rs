@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
@@ -15,6 +16,9 @@ const WRITE_BYTES: usize = 1024 * 1024;
 
 /// Each queue that fills adds this to the budget. Thousands would otherwise write a page per message.
 const QUEUE_ALLOWANCE_BYTES: usize = 2048;
+
+const DUE_SOON_MS: u64 = 100;
+const LONGEST_MERGE_REST: Duration = Duration::from_millis(5);
 
 impl Node {
     /// The queues that hold any of what `measure` counts, those with most first.
@@ -172,7 +176,18 @@ impl Node {
         let segments = &self.store.segments;
         let next_merge = || queue.slot.lock().state.backlog.plan_merge(is_wasteful);
         while let Some(merge) = next_merge().filter(|_| !self.halted.is_cancelled()) {
-            let places = merge.write(segments)?;
+            let mut resumed = Instant::now();
+            let go_on = || {
+                // A merge computes for seconds, and messages that are due must not wait for a core.
+                if queue.slot.lock().state.backlog.next_due() <= self.clock.now() + DUE_SOON_MS {
+                    std::thread::sleep((2 * resumed.elapsed()).min(LONGEST_MERGE_REST));
+                }
+                resumed = Instant::now();
+                !self.halted.is_cancelled()
+            };
+            let Some(places) = merge.write(segments, go_on)? else {
+                return Ok(());
+            };
             self.lock_to_change(queue)
                 .state
                 .backlog

@@ -13,6 +13,8 @@ use crate::stats::Count;
 /// Consumers take turns message by message, and from a deeper backlog several at a time.
 const STRICT_TURNS_BELOW: u64 = 1024;
 const LARGEST_SHARE: u64 = 16;
+/// With order by key, no program can count on whose turn it is.
+const LARGEST_KEYED_SHARE: u64 = 128;
 
 /// Unique in the broker, and never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -265,7 +267,10 @@ impl Consumers {
                     .expect("a consumer in turn exists");
                 let share = match (turn.len() as u64, backlog.ready_count()) {
                     (1, _) => u32::MAX,
-                    (_, ready) if ready < STRICT_TURNS_BELOW && backlog.groups.is_none() => 1,
+                    (consumers, ready) if backlog.groups.is_some() => {
+                        (ready / consumers).clamp(1, LARGEST_KEYED_SHARE) as u32
+                    }
+                    (_, ready) if ready < STRICT_TURNS_BELOW => 1,
                     (consumers, ready) => (ready / consumers).clamp(1, LARGEST_SHARE) as u32,
                 }
                 .min(entry.credit());

@@ -18,6 +18,8 @@ use crate::store::{Charge, Memory};
 
 /// Enough for the page being delivered, the one after it, one for dead letters and one for expiry.
 pub const CACHED_PAGES: usize = 4;
+const WAYPOINT_EVERY: u64 = 4;
+const MOST_WAYPOINTS: usize = 8192;
 
 /// Consecutive messages of one lane that are alike.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,10 +100,20 @@ pub struct Cursor {
     pub delivered_before: u64,
     /// Pages read from disk, oldest first.
     cache: VecDeque<CachedPage>,
-    /// Where the last read ended: the block's first number, the next message's, and its offset.
-    bookmark: (u64, u64, usize),
+    /// Where the last read ended.
+    bookmark: Bookmark,
+    /// More of them, by rising number, where messages are read out of order.
+    waypoints: VecDeque<Bookmark>,
     /// Each span's expiry and first number. An entry that no longer matches its span is stale.
     expiries: BinaryHeap<Reverse<(Millis, u64)>>,
+}
+
+/// Where in its block a message starts.
+#[derive(Clone, Copy, Default)]
+struct Bookmark {
+    block: u64,
+    seq: u64,
+    offset: usize,
 }
 
 struct CachedPage {
@@ -206,12 +218,22 @@ impl Cursor {
             .block()
             .or_else(|| cached_block(&mut self.cache, seqs.start))?;
         let head = block.head;
-        let (mut seq, offset) = match self.bookmark {
-            (first_seq, seq, offset) if first_seq == head.first_seq && seq <= seqs.start => {
-                (seq, offset)
-            }
-            _ => (head.first_seq, 0),
-        };
+        let leads_there = |mark: &&Bookmark| mark.block == head.first_seq && mark.seq <= seqs.start;
+        let waypoint = (self.bookmark.seq != seqs.start).then(|| {
+            let after = self
+                .waypoints
+                .partition_point(|mark| mark.seq <= seqs.start);
+            self.waypoints.get(after.wrapping_sub(1))
+        });
+        let marks = waypoint
+            .flatten()
+            .into_iter()
+            .chain([&self.bookmark])
+            .filter(leads_there);
+        let (mut seq, offset) = marks
+            .map(|mark| (mark.seq, mark.offset))
+            .max()
+            .unwrap_or((head.first_seq, 0));
         let mut rest = &block.data[offset..];
         while seq < seqs.start {
             Message::decode(&mut rest);
@@ -228,7 +250,11 @@ impl Cursor {
             (rest, seq, body_bytes) = (after, seq + 1, body_bytes + message.body.len() as u64);
         }
         let end = block.data.len() - rest.len();
-        self.bookmark = (head.first_seq, seq, end);
+        self.bookmark = Bookmark {
+            block: head.first_seq,
+            seq,
+            offset: end,
+        };
         let count = (seq - seqs.start) as u32;
         let parcel = Parcel {
             lane,
@@ -242,6 +268,25 @@ impl Cursor {
             parcel,
             data: block.data.slice(start..end),
         })
+    }
+
+    /// Makes it quick to find any message of the run that was read last.
+    pub fn mark_waypoints(&mut self, run: &Run) {
+        let mut offset = self.bookmark.offset - run.data.len();
+        for (seq, (_, encoded)) in run.parcel.seqs().zip(Message::each(&run.data)) {
+            if seq.is_multiple_of(WAYPOINT_EVERY)
+                && self.waypoints.back().is_none_or(|last| last.seq < seq)
+            {
+                self.waypoints.push_back(Bookmark {
+                    seq,
+                    offset,
+                    ..self.bookmark
+                });
+            }
+            offset += encoded.len();
+        }
+        self.waypoints
+            .drain(..self.waypoints.len().saturating_sub(MOST_WAYPOINTS));
     }
 
     pub fn can_read(&self, span: &Span) -> bool {
@@ -288,6 +333,15 @@ impl Cursor {
     }
 
     pub fn drop_spent_pages(&mut self, lane: &Lane) {
+        let first_alive = lane
+            .spans()
+            .front()
+            .map_or(u64::MAX, |span| span.seqs().start);
+        while self
+            .waypoints
+            .pop_front_if(|mark| mark.seq < first_alive)
+            .is_some()
+        {}
         self.cache
             .retain(|page| lane.overlapping(page.seqs.clone()).next().is_some());
     }

@@ -248,8 +248,9 @@ impl Backlog {
                 true
             });
             *groups.scanned(index) = seq;
-            if run.is_none() {
-                self.want(index, seq);
+            match &run {
+                Some(run) => cursor.mark_waypoints(run),
+                None => self.want(index, seq),
             }
             return run.map(|_| true);
         }

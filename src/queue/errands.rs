@@ -232,6 +232,10 @@ impl Backlog {
         })
     }
 
+    pub fn next_due(&self) -> Millis {
+        self.stored.next_due()
+    }
+
     /// Whether its chores may add messages to queues.
     pub fn has_errands(&self, now: Millis) -> bool {
         !self.stored.leaving.is_empty() || self.stored.next_due() <= now

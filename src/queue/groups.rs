@@ -16,6 +16,7 @@ use super::line::Line;
 use super::message::hash_value;
 use super::page::{Load, Owner};
 use super::stored::{Stored, grow_to_hold};
+use super::turns::Turns;
 use crate::arguments::{Priorities, QueueSettings};
 use crate::clock::{Millis, NEVER};
 use crate::store::{self, Place, SegmentWriter, Store};
@@ -73,7 +74,7 @@ pub struct Groups {
     /// The first message of each busy key, with its priority.
     firsts: HashMap<Spot, (Key, u8)>,
     /// Those that may be delivered.
-    free: BinaryHeap<Turn>,
+    free: Turns<Turn>,
     /// Those that wait for a retry.
     held: BinaryHeap<Reverse<(Millis, Turn)>>,
     /// Keys whose next message is named on disk.
@@ -90,7 +91,7 @@ impl Groups {
             scanned: Vec::new(),
             busy: HashMap::default(),
             firsts: HashMap::default(),
-            free: BinaryHeap::new(),
+            free: Turns::default(),
             held: BinaryHeap::new(),
             stalled: Vec::new(),
             long: Default::default(),

@@ -30,6 +30,7 @@ mod span;
 mod stats;
 mod stored;
 mod timetable;
+mod turns;
 
 use std::sync::Arc;
 

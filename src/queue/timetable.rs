@@ -385,8 +385,12 @@ impl Run {
 }
 
 impl Merge {
-    /// Writes the merged run. This blocks on the disk.
-    pub fn write(&self, segments: &Segments) -> store::Result<VecDeque<Place>> {
+    /// Writes the merged run, for as long as `go_on` agrees between writes. This blocks on the disk.
+    pub fn write(
+        &self,
+        segments: &Segments,
+        mut go_on: impl FnMut() -> bool,
+    ) -> store::Result<Option<VecDeque<Place>>> {
         let (mut inputs, mut output) = (Vec::new(), RunWriter::new(self.owner, self.durable));
         for mut run in self.inputs.iter().cloned() {
             if run.fill(segments)? {
@@ -409,11 +413,12 @@ impl Merge {
                 let mut writer = segments.writer();
                 output.hand_over(&mut writer);
                 writer.write()?;
-                // A merge computes for seconds, and messages that are due must not wait for a core.
-                std::thread::yield_now();
+                if !go_on() {
+                    return Ok(None);
+                }
             }
         }
-        Ok(output.places)
+        Ok(Some(output.places))
     }
 }
 
