@@ -40,6 +40,7 @@ impl From<sled::Error> for StoreError {
 
 impl Index {
     pub fn open(path: &Path) -> Result<(Self, Rows)> {
+        clear_unfinished_start(path)?;
         let db = open_sled(path)?;
         let file = File::open(path.join("db"))?;
         file.sync_data()?;
@@ -129,6 +130,23 @@ impl Index {
     }
 }
 
+/// sled writes files as it opens, and cannot open again if it was killed meanwhile.
+fn clear_unfinished_start(path: &Path) -> Result<()> {
+    let has_data = path.join("db").try_exists()?;
+    if has_data {
+        // The snapshot that sled is about to sync must not describe writes that a power cut can undo.
+        sync_path(&path.join("db"))?;
+    }
+    for entry in fs_err::read_dir(path)? {
+        let file = entry?.path();
+        if file.extension() == Some("generating".as_ref()) || (file.ends_with("conf") && !has_data)
+        {
+            fs_err::remove_file(file)?;
+        }
+    }
+    Ok(())
+}
+
 fn open_sled(path: &Path) -> Result<sled::Db> {
     let config = sled::Config::new()
         .path(path)
@@ -180,6 +198,18 @@ mod tests {
                 .count(),
             0
         );
+    }
+
+    #[test]
+    fn files_from_a_start_that_was_killed_do_not_stop_the_next() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("conf"), "segment_size: 52").unwrap();
+        let (mut index, _) = Index::open(folder.path()).unwrap();
+        index.write(&[(key(1), Some(vec![1]))].into()).unwrap();
+        drop(index);
+        std::fs::write(folder.path().join("snap.7FFFFFFFFFFFFFFF.generating"), "").unwrap();
+        let (_, rows) = Index::open(folder.path()).unwrap();
+        assert_eq!(rows, Rows::from([(key(1), vec![1])]));
     }
 
     #[test]
