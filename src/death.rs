@@ -3,7 +3,11 @@
 //! `x-death` has one entry for each pair of queue and reason, the most recent first. A repeat
 //! raises the entry's count and moves it to the front, and changes nothing else in it.
 
+mod origin;
+
 use leveret_codec::{Array, ArrayBuf, Properties, Table, TableBuf, Value};
+
+pub use self::origin::{Failure, without_history};
 
 const X_DEATH: &str = "x-death";
 const FIRST_DEATH: [&str; 3] = [

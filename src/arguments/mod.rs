@@ -19,7 +19,7 @@ mod tests;
 use leveret_codec::{Table, TableBuf};
 
 pub use consumer::ConsumerSettings;
-pub use duration::{parse_delay, parse_expiration};
+pub use duration::{TEN_YEARS_MS, parse_delay, parse_expiration};
 pub use equivalence::check_equivalent;
 pub use exchange::{ExchangeSettings, alternate_exchange, check_exchange_arguments_equivalent};
 pub use keys::{ALTERNATE_EXCHANGE, DEAD_LETTER_EXCHANGE, KEYS, Key, QUEUE_TYPE};

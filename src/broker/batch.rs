@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use leveret_codec::Properties;
 use smallvec::SmallVec;
 
 use super::group::{Entrance, Group, Receipt, Sealed, Ticket, all_fit};
@@ -12,7 +13,7 @@ use super::route::{Publication, Routes};
 use super::{Node, Queue};
 use crate::catalog::Id;
 use crate::clock::Millis;
-use crate::queue::{ConsumerId, Context, Draft, Errands, Message, Outcome, Parcel, Refuse, State};
+use crate::queue::{ConsumerId, Context, Draft, Message, Outcome, Parcel, Refuse, State};
 use crate::store::Position;
 
 const PERSISTENT: u8 = 2;
@@ -36,6 +37,8 @@ pub struct Batch {
     settlements: Vec<Settlement>,
     /// It moves messages from a queue, and must learn of every target that does not take one.
     is_move: bool,
+    /// A queue that may refuse none of its messages.
+    always_taken_by: Option<Id>,
 }
 
 impl Batch {
@@ -43,6 +46,13 @@ impl Batch {
         Self {
             is_move: true,
             ..Self::default()
+        }
+    }
+
+    pub(super) fn always_taken_by(self, queue: Option<&Arc<Queue>>) -> Self {
+        Self {
+            always_taken_by: queue.map(|queue| queue.id),
+            ..self
         }
     }
 
@@ -119,6 +129,29 @@ impl Batch {
         }
     }
 
+    /// Adds a message for one queue, without routing. One with a due time waits in the timetable.
+    pub fn put(
+        &mut self,
+        queue: &Arc<Queue>,
+        message: &Message,
+        properties: &Properties,
+        must_persist: bool,
+        ticket: Ticket,
+    ) {
+        let entrance = match message.due {
+            Some(_) => Entrance::Timetable,
+            None => Entrance::Level(queue.level_for(properties.priority)),
+        };
+        let persistent = must_persist || properties.delivery_mode == Some(PERSISTENT);
+        self.add(
+            message,
+            None,
+            [(queue, entrance)].into_iter(),
+            persistent,
+            Some(ticket),
+        );
+    }
+
     #[inline]
     fn add<'a>(
         &mut self,
@@ -181,7 +214,9 @@ impl Batch {
         }
         self.groups.push(Group {
             gate: gate.cloned(),
-            tickets: (self.is_move || targets.clone().any(|(queue, _)| queue.may_refuse()))
+            tickets: (targets.clone())
+                .filter(|(queue, _)| Some(queue.id) != self.always_taken_by)
+                .any(|(queue, _)| self.is_move || queue.may_refuse())
                 .then(Vec::new),
             targets: targets
                 .map(|(queue, entrance)| (queue.clone(), entrance))
@@ -237,22 +272,22 @@ impl Batch {
         is_committed.then_some(receipt.position.max(receipt.publish_position))
     }
 
-    /// Takes the errands' messages from `source` and puts these in their targets, as one record.
-    /// `finish` adds to that record, knowing which were refused.
+    /// Takes messages from `source` and puts these in their targets, as one record, if `start`
+    /// agrees. `finish` adds to that record, knowing which were refused.
     pub(super) fn commit_move(
         mut self,
         node: &Arc<Node>,
         source: &Arc<Queue>,
-        errands: &Errands,
         now: Millis,
+        start: impl FnOnce(&mut State, &mut Context) -> bool,
         finish: impl FnOnce(&mut State, &mut Context, &[(Ticket, Id)]),
-    ) {
+    ) -> Position {
         let (groups, mut receipt) = (self.seal_groups(node), Receipt::default());
         let queues = groups.iter().flat_map(Sealed::queues).chain([source]);
-        node.with_queues(queues, now, |locked, context| {
+        let ((), position) = node.with_queues(queues, now, |locked, context| {
             if locked
                 .state(source)
-                .is_some_and(|state| state.start_move(errands, context))
+                .is_some_and(|state| start(state, context))
             {
                 groups.iter().for_each(|group| {
                     group.enter(Refuse::RepeatsAndOverflow, locked, context, &mut receipt)
@@ -265,6 +300,7 @@ impl Batch {
                 );
             }
         });
+        position
     }
 
     fn seal_groups(&mut self, node: &Node) -> SmallVec<[Sealed; 2]> {

@@ -14,7 +14,7 @@ use crate::arguments::parse_delay;
 use crate::catalog::Id;
 use crate::clock::{Millis, wall_time};
 use crate::death::{DeathRecorder, cc_keys};
-use crate::queue::{Errands, Home, Message, Note, ParkReason};
+use crate::queue::{Context, Errands, Home, Message, Note, ParkReason, State};
 
 pub(super) type Keys<'a> = SmallVec<[&'a [u8]; 4]>;
 
@@ -112,7 +112,8 @@ impl Node {
                 },
             ..
         } = mover;
-        batch.commit_move(self, source, errands, now, |state, context, refused| {
+        let start = |state: &mut State, context: &mut Context| state.start_move(errands, context);
+        batch.commit_move(self, source, now, start, |state, context, refused| {
             for refusals in refused.chunk_by(|a, b| a.0 == b.0) {
                 let Sent {
                     original,

@@ -57,6 +57,8 @@ pub struct Node {
     pub(super) paged: Roster,
     /// Queues that may hold messages which are parked for a limited time.
     pub(super) parking: Roster,
+    /// Queues that have jobs, running or ended.
+    pub(super) employed: Roster,
     /// Queues whose runs should be merged without waiting for the next compaction.
     pub(super) unmerged: Roster,
     pub(super) wake_compaction: Signal,
@@ -101,6 +103,7 @@ impl Node {
             resident: Roster::default(),
             paged: Roster::default(),
             parking: Roster::default(),
+            employed: Roster::default(),
             unmerged: Roster::default(),
             wake_compaction: Signal::default(),
             runtime,

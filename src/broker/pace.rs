@@ -47,12 +47,16 @@ pub(super) fn weight(state: &State) -> u64 {
     state.backlog.ready_bytes() + 64 * state.backlog.ready_count()
 }
 
+fn is_delivering(state: &State) -> bool {
+    state.consumer_count() > 0 && !state.backlog.is_paused()
+}
+
 pub(super) fn is_crowded(state: &State) -> bool {
-    state.consumer_count() > 0 && weight(state) > CROWDED_BYTES
+    is_delivering(state) && weight(state) > CROWDED_BYTES
 }
 
 pub(super) fn is_flowing(state: &State) -> bool {
-    state.consumer_count() > 0
+    is_delivering(state)
         && weight(state) <= 4 * CROWDED_BYTES
         && !state.backlog.is_behind_with_errands()
 }

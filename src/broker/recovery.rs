@@ -41,6 +41,7 @@ impl Node {
             node.with_queue(queue, node.clock.now(), |state, context| {
                 state.renew_lease(context.now)
             });
+            node.resume_jobs(queue);
         }
         node.watch_resources();
         node.watch_parking();

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::{ConnectInfo, FromRequestParts, RawPathParams};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tracing::{info, warn};
 
@@ -54,6 +56,8 @@ pub struct Call {
     pub peer: Peer,
     pub query: String,
     pub headers: HeaderMap,
+    /// The body, if the route streams it.
+    pub(super) upload: Mutex<Option<Body>>,
     method: Method,
     path: String,
     level: Level,
@@ -78,6 +82,7 @@ impl Call {
             peer,
             query: head.uri.query().unwrap_or_default().into(),
             headers: head.headers.clone(),
+            upload: Mutex::default(),
             method: head.method.clone(),
             path: head.uri.path().into(),
             level,

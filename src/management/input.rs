@@ -11,6 +11,9 @@ use crate::config::Config;
 const MIB: usize = 1 << 20;
 
 pub trait Input: Sized + 'static {
+    /// It takes the body from the call as that arrives, so no limit applies.
+    const IS_STREAMED: bool = false;
+
     fn read(call: &Call, body: &[u8]) -> Reply<Self>;
 
     fn describe(operation: &mut Operation);

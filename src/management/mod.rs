@@ -12,6 +12,7 @@ mod openapi;
 mod output;
 mod rates;
 mod routes;
+mod stream;
 
 use std::sync::Arc;
 

@@ -35,6 +35,18 @@ impl Operation<'_> {
         self.fields["responses"]["200"] = self.content::<T>("The answer");
     }
 
+    pub fn accepted<T: JsonSchema>(&mut self) {
+        self.fields["responses"]["202"] = self.content::<T>("The job has started");
+    }
+
+    pub fn lines_in(&mut self, media_type: &str) {
+        self.fields["requestBody"] = lines(media_type);
+    }
+
+    pub fn lines_out(&mut self, media_type: &str) {
+        self.fields["responses"]["200"] = lines(media_type);
+    }
+
     pub fn empty_response(&mut self, status: &str, description: &str) {
         self.fields["responses"][status] = json!({ "description": description });
     }
@@ -43,6 +55,10 @@ impl Operation<'_> {
         let schema = self.schemas.subschema_for::<T>();
         json!({ "description": description, "content": { "application/json": { "schema": schema } } })
     }
+}
+
+fn lines(media_type: &str) -> Value {
+    json!({ "description": "A message on each line", "content": { media_type: { "schema": { "type": "string" } } } })
 }
 
 pub fn describe(routes: &Routes) -> Value {

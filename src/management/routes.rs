@@ -40,6 +40,7 @@ pub struct Route {
     pub summary: &'static str,
     pub describe: fn(&mut Operation),
     body_limit: fn(&Config) -> usize,
+    is_streamed: bool,
     run: Box<Run>,
 }
 
@@ -65,6 +66,7 @@ macro_rules! methods {
                     O::describe(operation);
                 },
                 body_limit: I::body_limit,
+                is_streamed: I::IS_STREAMED,
                 run: Box::new(move |call, body| Ok(handler(call, I::read(call, body)?)?.respond())),
             });
         }
@@ -110,7 +112,13 @@ async fn serve(api: Arc<Api>, route: Arc<Route>, request: Request) -> Response {
         Ok(call) => call,
         Err(error) => return refuse(error, body).await,
     };
-    let body = match read_body(head, body, (route.body_limit)(&api.node.config)).await {
+    let body = if route.is_streamed {
+        *call.upload.lock() = Some(body);
+        Ok(Bytes::new())
+    } else {
+        read_body(head, body, (route.body_limit)(&api.node.config)).await
+    };
+    let body = match body {
         Ok(body) => body,
         Err(error) => return last_word(error),
     };

@@ -84,7 +84,10 @@ impl State {
             let left =
                 |limit: Option<u64>, used: u64| limit.unwrap_or(u64::MAX).saturating_sub(used);
             Room {
-                passing: if backlog.ready_count() == 0 && backlog.groups.is_none() {
+                passing: if backlog.ready_count() == 0
+                    && backlog.groups.is_none()
+                    && !backlog.is_paused()
+                {
                     self.consumers.credit(count)
                 } else {
                     0

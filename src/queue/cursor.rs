@@ -145,6 +145,11 @@ impl Cursor {
         self.rebuild_expiries(lane);
     }
 
+    /// It may include dead messages.
+    pub fn ready(&self) -> &RangeSet<u64> {
+        &self.ready
+    }
+
     pub fn add_ready(&mut self, parcel: &Parcel) {
         self.ready.insert(parcel.seqs());
         self.tally.add(parcel);

@@ -116,7 +116,7 @@ impl Backlog {
         bytes: usize,
         context: &mut Context,
     ) -> Option<(Run, bool)> {
-        if self.owes_trim && !self.trim(context) {
+        if self.is_paused() || (self.owes_trim && !self.trim(context)) {
             return None;
         }
         loop {

@@ -54,7 +54,7 @@ impl Spot {
 pub struct Lanes<'a>(pub &'a Stored, pub &'a [Cursor]);
 
 impl Lanes<'_> {
-    fn is_ready(self, spot: Spot) -> bool {
+    pub fn is_ready(self, spot: Spot) -> bool {
         self.1[usize::from(spot.lane())].count_ready(&(spot.seq()..spot.seq() + 1)) > 0
             && self.0.is_alive(spot.lane(), spot.seq())
     }

@@ -6,7 +6,6 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::Message;
 use super::backlog::{Backlog, Context};
 use super::block::{Block, BlockHead};
 use super::cursor::{CACHED_PAGES, Cursor};
@@ -300,22 +299,14 @@ impl Rewrite {
             .filter_map(|span| Some((span, span.place()?)))
         {
             for block in page::decode(&segments.read(place)?)? {
-                let (mut seq, mut rest) = (block.head.first_seq, &block.data[..]);
-                let mut bytes_until = |end: u64| {
-                    let before = rest;
-                    for _ in std::mem::replace(&mut seq, end)..end {
-                        Message::decode(&mut rest);
-                    }
-                    &before[..before.len() - rest.len()]
-                };
+                let mut reader = block.reader();
                 for run in span.alive_runs(block.head.seqs()) {
-                    bytes_until(run.start);
                     let head = BlockHead {
                         first_seq: run.start,
                         count: (run.end - run.start) as u32,
                         ..block.head
                     };
-                    let data = bytes_until(run.end);
+                    let data = reader(run);
                     // A few survivors must not keep every page that was read in memory.
                     let data = if span.live_bytes() < place.len() / 2 {
                         Bytes::copy_from_slice(data)

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::State;
 use super::backlog::{Backlog, Context};
 use super::block::Payload;
+use super::controls::Controls;
 use super::cursor::Parcel;
 use super::keys::{Keys, StoredKeys};
 use super::lane::{Return, is_parking};
@@ -26,6 +27,7 @@ struct QueueRow {
     leaving: Vec<(Parcel, Fate)>,
     keys: Option<StoredKeys>,
     purges: u64,
+    controls: Controls,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,6 +95,7 @@ impl State {
         }
         let row: QueueRow = store::decode(&mut row)?;
         stored.position = row.position;
+        stored.controls = row.controls;
         (stored.leaving, stored.purges) = (row.leaving.into(), row.purges);
         stored.keys = row
             .keys
@@ -212,6 +215,7 @@ impl Backlog {
             lanes: lanes.collect(),
             keys: self.stored.keys.as_ref().map(|keys| keys.stored()),
             purges: self.stored.purges,
+            controls: self.stored.controls.clone(),
             leaving: self
                 .stored
                 .leaving

@@ -17,6 +17,7 @@ pub struct QueueStats {
     pub delayed: u64,
     pub parked: u64,
     pub consumers: u64,
+    pub is_paused: bool,
     /// How long ago the oldest ready message entered the queue.
     pub head_age_ms: Option<u64>,
     /// The `timestamp` of the next message, unless that is on disk.
@@ -164,6 +165,7 @@ impl State {
             unacked_bytes: self.meter.unacked_bytes,
             delayed,
             parked: backlog.parked_count(),
+            is_paused: backlog.is_paused(),
             fates: backlog.fates,
             consumers: self.consumers.len() as u64,
             head_age_ms,

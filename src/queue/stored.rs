@@ -9,6 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::block::{Block, BlockHead, Payload};
+use super::controls::{Control, Controls};
 use super::cursor::{Parcel, Tally};
 use super::keys::Keys;
 use super::lane::{Lane, Return};
@@ -51,6 +52,10 @@ pub enum Change {
         count: u64,
         body_bytes: u64,
     },
+    /// These waiting messages are gone.
+    Withdraw { slots: Box<[Slot]>, body_bytes: u64 },
+    /// A pause, or news of a job.
+    Control(Box<Control>),
     /// All that wait, or are set aside to come back, are gone.
     CancelWaits,
     /// The payload holds deduplication keys.
@@ -75,6 +80,7 @@ pub struct Stored {
     /// Alive, but neither ready nor out with a consumer. They leave in this order.
     pub leaving: VecDeque<(Parcel, Fate)>,
     pub keys: Option<Box<Keys>>,
+    pub controls: Controls,
     /// Counts `CancelWaits`.
     pub purges: u64,
     /// The last journal record that this state reflects.
@@ -185,6 +191,14 @@ impl Stored {
                 .timetable
                 .get_or_insert_default()
                 .release(before, count, body_bytes),
+            Change::Withdraw {
+                ref slots,
+                body_bytes,
+            } => self
+                .timetable
+                .get_or_insert_default()
+                .withdraw(slots, body_bytes),
+            Change::Control(ref control) => self.controls.apply(control),
             Change::CancelWaits => {
                 self.purges += 1;
                 self.timetable

@@ -3,12 +3,18 @@
 //! New ones are sorted in memory, and written out as a sorted run. They leave in order, so all that
 //! a run must remember is the slot that it has reached.
 
+mod reader;
+mod withdrawal;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
+use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
+pub use self::reader::Reader;
+use self::withdrawal::Withdrawn;
 use super::Message;
 use super::block::Payload;
 use super::page::{Load, Owner};
@@ -33,12 +39,12 @@ const MERGE_WRITE_BYTES: usize = 256 * 1024;
 /// A place in the order of release. Equal due times keep the order of arrival.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Slot {
-    due: Millis,
-    seq: u64,
+    pub(super) due: Millis,
+    pub(super) seq: u64,
 }
 
 impl Slot {
-    fn next(self) -> Self {
+    pub(super) fn next(self) -> Self {
         Self {
             seq: self.seq + 1,
             ..self
@@ -58,6 +64,7 @@ pub struct Timetable {
     pub body_bytes: u64,
     /// Slots before this time may be on their way out, so no new message may take one.
     horizon: Millis,
+    withdrawn: Withdrawn,
 }
 
 #[derive(Clone)]
@@ -88,6 +95,7 @@ pub struct StoredTimetable {
     next_seq: u64,
     count: u64,
     body_bytes: u64,
+    withdrawn: Withdrawn,
 }
 
 /// Messages whose time has come. They stay until the `Release` is applied.
@@ -102,6 +110,7 @@ pub struct Merge {
     owner: Owner,
     durable: bool,
     inputs: Vec<Run>,
+    withdrawn: RoaringTreemap,
 }
 
 impl Timetable {
@@ -126,6 +135,7 @@ impl Timetable {
 
     pub fn clear(&mut self) {
         (self.runs, self.count, self.body_bytes) = Default::default();
+        self.withdrawn = Withdrawn::after_clearing(self.next_seq);
         self.forget_fresh();
     }
 
@@ -137,6 +147,7 @@ impl Timetable {
             self.forget_fresh();
         }
         self.runs.retain_mut(|run| run.skip_to(before));
+        self.withdrawn.note_release(before);
     }
 
     fn forget_fresh(&mut self) {
@@ -217,12 +228,15 @@ impl Timetable {
             let ready = entries(&head.rest).take_while(|(slot, _)| *slot < before);
             due.extend(ready.map(|(slot, message)| (slot, head.rest.slice_ref(message))));
         }
+        // Even if all are withdrawn, the runs must move on.
+        let is_any_due = !due.is_empty();
+        due.retain(|(slot, _)| !self.withdrawn.seqs.contains(slot.seq));
         due.sort_by_key(|(slot, _)| *slot);
         let bodies = due
             .iter()
             .map(|(_, message)| Message::decode(&mut &message[..]).body.len() as u64);
         let body_bytes = bodies.sum();
-        (!due.is_empty()).then(|| Due {
+        is_any_due.then(|| Due {
             body_bytes,
             messages: due.into_iter().map(|(_, message)| message).collect(),
             before,
@@ -279,7 +293,10 @@ impl Timetable {
         durable: bool,
         is_wasteful: impl Fn(SegmentId) -> bool,
     ) -> Option<Merge> {
-        let inputs = MERGES.choose(&self.runs, is_wasteful)?;
+        let inputs = match !self.runs.is_empty() && self.withdrawn.take_sweep(self.count) {
+            true => self.runs.clone(),
+            false => MERGES.choose(&self.runs, is_wasteful)?,
+        };
         for run in &mut self.runs {
             run.is_merging = inputs.iter().any(|input| input.id == run.id);
         }
@@ -287,6 +304,7 @@ impl Timetable {
             owner,
             durable,
             inputs,
+            withdrawn: self.withdrawn.seqs.clone(),
         })
     }
 
@@ -316,6 +334,7 @@ impl Timetable {
             next_seq: self.next_seq,
             count: self.count,
             body_bytes: self.body_bytes,
+            withdrawn: self.withdrawn.clone(),
         }
     }
 
@@ -324,6 +343,7 @@ impl Timetable {
             next_seq: stored.next_seq,
             count: stored.count,
             body_bytes: stored.body_bytes,
+            withdrawn: stored.withdrawn,
             ..Self::default()
         };
         for (resume_at, last, places) in stored.runs {
@@ -374,14 +394,6 @@ impl Run {
         self.head = None;
         !self.places.is_empty()
     }
-
-    /// Reads on until the head is known, and tells whether there is one.
-    fn fill(&mut self, segments: &Segments) -> store::Result<bool> {
-        while self.head.is_none() && !self.places.is_empty() {
-            self.set_head(segments.read(&self.places[0])?)?;
-        }
-        Ok(self.head.is_some())
-    }
 }
 
 impl Merge {
@@ -391,25 +403,14 @@ impl Merge {
         segments: &Segments,
         mut go_on: impl FnMut() -> bool,
     ) -> store::Result<Option<VecDeque<Place>>> {
-        let (mut inputs, mut output) = (Vec::new(), RunWriter::new(self.owner, self.durable));
-        for mut run in self.inputs.iter().cloned() {
-            if run.fill(segments)? {
-                inputs.push(run);
+        let mut inputs = Reader::of(self.inputs.clone(), self.withdrawn.clone());
+        let mut output = RunWriter::new(self.owner, self.durable);
+        loop {
+            let next = inputs.next(segments)?;
+            if let Some((slot, message)) = &next {
+                output.push(*slot, message, message);
             }
-        }
-        while let Some((index, run)) = inputs
-            .iter_mut()
-            .enumerate()
-            .min_by_key(|(_, run)| run.resume_at)
-        {
-            let rest = &run.head.as_ref().expect("it is filled").rest;
-            let (slot, message, _) = first_entry(rest).expect("a head is not empty");
-            output.push(slot, rest, message);
-            run.skip_to(slot.next());
-            if !run.fill(segments)? {
-                inputs.swap_remove(index);
-            }
-            if output.bytes >= MERGE_WRITE_BYTES || inputs.is_empty() {
+            if output.bytes >= MERGE_WRITE_BYTES || next.is_none() {
                 let mut writer = segments.writer();
                 output.hand_over(&mut writer);
                 writer.write()?;
@@ -417,8 +418,10 @@ impl Merge {
                     return Ok(None);
                 }
             }
+            if next.is_none() {
+                return Ok(Some(output.places));
+            }
         }
-        Ok(Some(output.places))
     }
 }
 

@@ -1,5 +1,7 @@
 //! `leveret ctl` against a broker.
 
+mod messages;
+
 use std::process::Output;
 
 use serde_json::{Value, json};

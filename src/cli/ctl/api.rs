@@ -1,5 +1,8 @@
 //! A client of the management API.
 
+mod transfer;
+
+use std::error::Error;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,8 +12,11 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::*;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
+use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-use hyper::{Method, Request, StatusCode};
+use hyper::http::request::Builder;
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use rustls::ClientConfig;
@@ -157,7 +163,7 @@ impl Api {
             .map(drop)
     }
 
-    fn json(&self, method: Method, path: &str, body: Bytes) -> Result<Value> {
+    pub fn json(&self, method: Method, path: &str, body: Bytes) -> Result<Value> {
         match &self.send(method, path, None, body)?[..] {
             [] => Ok(Value::Null),
             answer => serde_json::from_slice(answer).context("the answer is not JSON"),
@@ -172,31 +178,56 @@ impl Api {
         reason: Option<&str>,
         body: Bytes,
     ) -> Result<Bytes> {
-        let authority = &self.url[Position::BeforeHost..Position::AfterPort];
-        let mut request = Request::builder()
-            .method(method)
-            .uri(format!("{}/{path}", self.url.path().trim_end_matches('/')))
-            .header(HOST, authority)
-            .header(AUTHORIZATION, &self.authorization)
-            .header(CONTENT_TYPE, "application/json");
+        let mut request = self.request(method, path);
         if let Some(reason) = reason {
             request = request.header("x-reason", reason);
         }
-        let exchange = self.exchange(request.body(Full::new(body))?);
-        let outcome = self
-            .runtime
-            .block_on(async { tokio::time::timeout(self.timeout, exchange).await? });
-        let (status, answer) = outcome.with_context(|| format!("no answer from {authority}"))?;
+        let request = request.body(Full::new(body))?;
+        self.runtime.block_on(self.in_time(async {
+            let answer = self.exchange(request).await?.collect().await;
+            Ok(answer.with_context(|| self.no_answer())?.to_bytes())
+        }))
+    }
+
+    fn authority(&self) -> &str {
+        &self.url[Position::BeforeHost..Position::AfterPort]
+    }
+
+    fn no_answer(&self) -> String {
+        format!("no answer from {}", self.authority())
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = tokio::time::timeout(self.timeout, work).await;
+        outcome.with_context(|| self.no_answer())?
+    }
+
+    fn request(&self, method: Method, path: &str) -> Builder {
+        Request::builder()
+            .method(method)
+            .uri(format!("{}/{path}", self.url.path().trim_end_matches('/')))
+            .header(HOST, self.authority())
+            .header(AUTHORIZATION, &self.authorization)
+            .header(CONTENT_TYPE, "application/json")
+    }
+
+    /// Gives an answer of success, whose body is yet to be read.
+    async fn exchange<B: Outgoing>(&self, request: Request<B>) -> Result<Response<Incoming>> {
+        let connecting = async { self.connect().await.with_context(|| self.no_answer()) };
+        let response = self.in_time(connecting).await?.send_request(request).await;
+        let response = response.with_context(|| self.no_answer())?;
+        let status = response.status();
         if status.is_success() {
-            return Ok(answer);
+            return Ok(response);
         }
+        let answer = response.collect().await.unwrap_or_default().to_bytes();
         let answer = serde_json::from_slice::<Value>(&answer).unwrap_or_default();
         let reason = answer["reason"].as_str().or(status.canonical_reason());
         let reason = reason.unwrap_or("refused").into();
         Err(Refusal { status, reason }.into())
     }
 
-    async fn exchange(&self, request: Request<Full<Bytes>>) -> Result<(StatusCode, Bytes)> {
+    async fn connect<B: Outgoing>(&self) -> Result<SendRequest<B>> {
         let host = self
             .url
             .host_str()
@@ -208,13 +239,15 @@ impl Api {
             Some(tls) => Either::Left(tls.connect(host.to_owned().try_into()?, socket).await?),
             None => Either::Right(socket),
         };
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        let (sender, connection) = handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        let response = sender.send_request(request).await?;
-        Ok((response.status(), response.collect().await?.to_bytes()))
+        Ok(sender)
     }
 }
+
+trait Outgoing: Body<Data = Bytes, Error: Error + Send + Sync> + Send + 'static {}
+
+impl<B: Body<Data = Bytes, Error: Error + Send + Sync> + Send + 'static> Outgoing for B {}
 
 fn tls(options: &Options) -> Result<Arc<ClientConfig>> {
     let builder = leveret_perf::tls_client(options.ca_file.as_deref())?;

@@ -2,10 +2,13 @@
 
 mod access;
 mod api;
+mod jobs;
 mod lists;
+mod messages;
 mod node;
 mod output;
 mod parameters;
+mod progress;
 mod queues;
 
 use std::io;
@@ -38,6 +41,10 @@ enum Verb {
     #[command(flatten)]
     Queues(queues::Verb),
     #[command(flatten)]
+    Messages(Box<messages::Verb>),
+    #[command(flatten)]
+    Jobs(jobs::Verb),
+    #[command(flatten)]
     Access(access::Verb),
     #[command(flatten)]
     Parameters(parameters::Verb),
@@ -62,6 +69,8 @@ pub fn run(args: Args) -> Result<()> {
         Verb::Node(verb) => verb.run(&ctl),
         Verb::List(verb) => verb.run(&ctl),
         Verb::Queues(verb) => verb.run(&ctl),
+        Verb::Messages(verb) => verb.run(&ctl),
+        Verb::Jobs(verb) => verb.run(&ctl),
         Verb::Access(verb) => verb.run(&ctl),
         Verb::Parameters(verb) => verb.run(&ctl),
     };

@@ -40,9 +40,13 @@ impl Output {
         self.formatter == Formatter::Json
     }
 
+    pub fn is_quiet(&self) -> bool {
+        self.quiet || self.silent
+    }
+
     /// Says what was done.
     pub fn done(&self, what: String) -> Result<()> {
-        if !(self.quiet || self.silent || self.is_json()) {
+        if !(self.is_quiet() || self.is_json()) {
             writeln!(io::stdout(), "{}", printable(&what))?;
         }
         Ok(())

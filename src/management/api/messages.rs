@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret_codec::{FRAME_OVERHEAD, Properties, ReplyCode};
 
 use super::prelude::*;
-use crate::broker::{Publication, Queue};
+use crate::broker::{Node, Publication, Queue};
 use crate::error::AmqpError;
 use crate::management::json::text;
 use crate::protocol::{Fetched, LocalChannel, Published};
@@ -79,7 +79,7 @@ properties! {
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Encoding {
+pub enum Encoding {
     /// As text if it is UTF-8.
     #[default]
     #[serde(alias = "auto")]
@@ -119,6 +119,19 @@ fn refusal(error: AmqpError) -> ApiError {
     }
 }
 
+pub fn encode_properties(properties: &Properties, node: &Node) -> Reply<Vec<u8>> {
+    let mut encoded = Vec::new();
+    properties.encode(&mut encoded);
+    let most = node.config.frame_max as usize - FRAME_OVERHEAD - CONTENT_HEADER_BYTES;
+    if encoded.len() > most {
+        return Err(ApiError::bad_field(
+            "properties",
+            format!("larger than {most} bytes, so no frame could carry them"),
+        ));
+    }
+    Ok(encoded)
+}
+
 fn publish(call: &Call, Body(message): Body<NewMessage, 0>) -> Reply<Json<Routed>> {
     let body = match message.payload_encoding {
         Encoding::String => message.payload.into_bytes(),
@@ -130,19 +143,8 @@ fn publish(call: &Call, Body(message): Body<NewMessage, 0>) -> Reply<Json<Routed
                 .map_err(|error| ApiError::bad_field("payload", format!("not base64: {error}")))?
         }
     };
-    let mut properties = Vec::new();
-    message
-        .properties
-        .unwrap_or_default()
-        .parsed()?
-        .encode(&mut properties);
-    let most = call.node.config.frame_max as usize - FRAME_OVERHEAD - CONTENT_HEADER_BYTES;
-    if properties.len() > most {
-        return Err(ApiError::bad_field(
-            "properties",
-            format!("larger than {most} bytes, so no frame could carry them"),
-        ));
-    }
+    let properties = message.properties.unwrap_or_default();
+    let properties = encode_properties(&properties.parsed()?, &call.node)?;
     let publishing = open(call)?.publish(
         call.exchange_named("exchange"),
         &message.routing_key,
@@ -243,34 +245,56 @@ enum AckMode {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct MessageView {
+pub struct MessageView {
     exchange: String,
     routing_key: String,
-    redelivered: bool,
+    pub redelivered: bool,
     /// How many more were ready.
-    message_count: u32,
+    pub message_count: u32,
     properties: MessageProperties,
     payload: String,
     payload_bytes: usize,
     payload_encoding: Encoding,
 }
 
+impl MessageView {
+    pub fn of(message: &Message, encoding: Encoding, truncate: usize) -> Self {
+        let shown = &message.body[..message.body.len().min(truncate)];
+        let as_text = match str::from_utf8(shown) {
+            // Text stays text, even if the cut falls within a character.
+            Err(error) if error.error_len().is_none() && shown.len() < message.body.len() => {
+                str::from_utf8(&shown[..error.valid_up_to()]).ok()
+            }
+            whole => whole.ok(),
+        };
+        let as_text = as_text.filter(|_| encoding == Encoding::String);
+        Self {
+            exchange: text(message.exchange).into(),
+            routing_key: text(message.routing_key).into(),
+            redelivered: false,
+            message_count: 0,
+            properties: MessageProperties::of(
+                &Properties::parse(message.properties).unwrap_or_default(),
+            ),
+            payload: as_text.map_or_else(|| BASE64_STANDARD.encode(shown), String::from),
+            payload_bytes: message.body.len(),
+            payload_encoding: as_text.map_or(Encoding::Base64, |_| Encoding::String),
+        }
+    }
+}
+
 fn view(fetched: &Fetched, encoding: Encoding, truncate: usize) -> MessageView {
-    let shown = &fetched.body[..fetched.body.len().min(truncate)];
-    let as_text = str::from_utf8(shown)
-        .ok()
-        .filter(|_| encoding == Encoding::String);
+    let message = Message {
+        exchange: &fetched.exchange,
+        routing_key: &fetched.routing_key,
+        properties: &fetched.properties,
+        body: &fetched.body,
+        ..Message::default()
+    };
     MessageView {
-        exchange: text(&fetched.exchange).into(),
-        routing_key: text(&fetched.routing_key).into(),
         redelivered: fetched.redelivered,
         message_count: fetched.remaining,
-        properties: MessageProperties::of(
-            &Properties::parse(&fetched.properties).unwrap_or_default(),
-        ),
-        payload: as_text.map_or_else(|| BASE64_STANDARD.encode(shown), String::from),
-        payload_bytes: fetched.body.len(),
-        payload_encoding: as_text.map_or(Encoding::Base64, |_| Encoding::String),
+        ..MessageView::of(&message, encoding, truncate)
     }
 }
 

@@ -6,6 +6,7 @@ mod connections;
 mod definitions;
 mod exchanges;
 mod health;
+mod jobs;
 mod limits;
 mod messages;
 mod nodes;
@@ -15,6 +16,7 @@ mod permissions;
 mod policies;
 mod queues;
 mod settings;
+mod tools;
 mod users;
 mod vhosts;
 
@@ -54,6 +56,8 @@ pub fn routes() -> Routes {
         exchanges::routes,
         bindings::routes,
         messages::routes,
+        tools::routes,
+        jobs::routes,
         vhosts::routes,
         users::routes,
         permissions::routes,

@@ -118,7 +118,7 @@ fn view(call: &Call, baseline: &Baseline, vhost: &Vhost, queue: &Queue) -> Queue
         vhost: vhost.name.clone(),
         r#type: definition.kind.name(),
         node: NODE_NAME,
-        state: "running",
+        state: if stats.is_paused { "paused" } else { "running" },
         durable: definition.durable,
         auto_delete: definition.auto_delete,
         exclusive: definition.owner.is_some(),
@@ -158,7 +158,7 @@ pub fn find(call: &Call) -> Reply<(Arc<Vhost>, Arc<Queue>)> {
     Ok((vhost, queue))
 }
 
-fn find_to(call: &Call, right: Right) -> Reply<(Arc<Vhost>, Arc<Queue>)> {
+pub fn find_to(call: &Call, right: Right) -> Reply<(Arc<Vhost>, Arc<Queue>)> {
     let (vhost, queue) = find(call)?;
     call.rights(&vhost)?
         .check(right, Resource::Queue(queue.name()))?;

@@ -8,6 +8,7 @@ mod input;
 mod policies;
 mod reports;
 mod stop;
+mod tools;
 
 use std::net::SocketAddr;
 
