@@ -24,6 +24,7 @@ pub struct Policies(Vec<Arc<Policy>>);
 pub struct Applied {
     pub policy: Option<Arc<Policy>>,
     pub operator_policy: Option<Arc<Policy>>,
+    is_for_stream: bool,
 }
 
 impl Policies {
@@ -64,6 +65,7 @@ impl Policies {
             policy: best(Author::User),
             operator_policy: best(Author::Operator)
                 .filter(|_| !matches!(subject, Subject::Exchange)),
+            is_for_stream: matches!(subject, Subject::Queue(QueueType::Stream)),
         }
     }
 }
@@ -95,6 +97,7 @@ impl Applied {
             arguments,
             policy: definition(&self.policy),
             operator_policy: definition(&self.operator_policy),
+            is_for_stream: self.is_for_stream,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use leveret_codec::Value;
 
-use super::reader::{Checked, non_negative};
+use super::reader::{Checked, non_negative, string};
 use crate::error::AmqpError;
 
 pub const TEN_YEARS_MS: u64 = 315_360_000_000;
@@ -41,6 +41,29 @@ pub fn lifetime(value: Value) -> Checked<u64> {
         lifetime_ms @ ..=TEN_YEARS_MS => Ok(lifetime_ms),
         too_large => Err(format!("{{value_too_large,{too_large}}}")),
     }
+}
+
+/// A positive number and a unit, such as `7D`.
+pub fn age(value: Value) -> Checked<u64> {
+    const DAY_MS: u64 = 24 * 3_600_000;
+    let text = string(value)?;
+    let read = || {
+        let (unit, digits) = text.split_last()?;
+        let unit_ms = match unit {
+            b'Y' => 365 * DAY_MS,
+            b'M' => 30 * DAY_MS,
+            b'D' => DAY_MS,
+            b'h' => 3_600_000,
+            b'm' => 60_000,
+            b's' => 1000,
+            _ => return None,
+        };
+        let count = whole_number(digits)
+            .ok()
+            .filter(|count| *count > 0 && digits[0] != b'+')?;
+        Some(unit_ms.saturating_mul(count as u64))
+    };
+    read().ok_or_else(|| "invalid_max_age".into())
 }
 
 /// Reads a sign and digits, saturating on overflow.

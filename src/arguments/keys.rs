@@ -21,6 +21,8 @@ pub struct Key {
     pub operator: bool,
     /// A policy that holds it does not match queues of these types, as in RabbitMQ 4.2.
     pub skips: &'static [QueueType],
+    /// Queues of these types refuse it as an argument, rather than ignore what it asks for.
+    pub refused_by: &'static [QueueType],
     /// Whether the broker does anything about it.
     pub acts: bool,
 }
@@ -38,8 +40,7 @@ pub enum Declared {
     Strict,
     /// A bad value is ignored with a warning, and the first declaration wins.
     Lenient,
-    /// It is refused, rather than ignore what it asks for.
-    Refused,
+
     /// It is not an argument.
     Never,
 }
@@ -61,7 +62,11 @@ const fn key(argument: &'static str, declared: Declared, rule: Rule) -> Key {
         merge: Merge::ArgumentWins,
         operator: false,
         skips: &[],
-        acts: !matches!(declared, Declared::Refused),
+        refused_by: match declared {
+            Declared::Strict => &[Stream],
+            _ => &[],
+        },
+        acts: true,
     }
 }
 
@@ -98,6 +103,16 @@ impl Key {
         self
     }
 
+    const fn also_for_streams(mut self) -> Self {
+        self.refused_by = &[];
+        self
+    }
+
+    const fn only_for_streams(mut self) -> Self {
+        self.refused_by = &[Classic, Quorum];
+        self.skips(&[Classic, Quorum])
+    }
+
     /// Accepted, so that what works on RabbitMQ loads here, but of no effect.
     const fn inert(mut self) -> Self {
         self.acts = false;
@@ -126,7 +141,7 @@ pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 /// In the order in which a declare reports a bad or a different value.
 #[rustfmt::skip]
 pub static KEYS: &[Key] = {
-    use Declared::{Lenient, Refused, Strict};
+    use Declared::{Lenient, Strict};
     const MIRRORING: &[QueueType] = &[Quorum, Stream];
     &[
         key("x-expires", Strict, LEASE).limit().skips(&[Stream]),
@@ -134,15 +149,15 @@ pub static KEYS: &[Key] = {
         key(DEAD_LETTER_EXCHANGE, Strict, TEXT).skips(&[Stream]),
         key(DEAD_LETTER_ROUTING_KEY, Strict, ROUTING_KEY).skips(&[Stream]),
         key("x-max-length", Strict, COUNT).limit().skips(&[Stream]),
-        key("x-max-length-bytes", Strict, COUNT).limit(),
+        key("x-max-length-bytes", Strict, COUNT).limit().also_for_streams(),
         key("x-max-priority", Strict, PRIORITY).argument_only(),
         key("x-overflow", Strict, OVERFLOW).operator().skips(&[Stream]),
         key("x-queue-mode", Strict, QUEUE_MODE).skips(&[Quorum, Stream]).inert(),
         key("x-queue-version", Strict, QUEUE_VERSION).operator().inert(),
         key("x-single-active-consumer", Strict, FLAG).argument_only(),
-        key(QUEUE_TYPE, Strict, TYPE).argument_only(),
+        key(QUEUE_TYPE, Strict, TYPE).argument_only().also_for_streams(),
         key("x-queue-master-locator", Strict, ANYTHING).skips(&[Quorum, Stream]).inert(),
-        key("x-queue-leader-locator", Strict, LOCATOR).inert(),
+        key("x-queue-leader-locator", Strict, LOCATOR).also_for_streams().inert(),
         key("x-consumer-timeout", Lenient, LEASE),
         key("x-dead-letter-strategy", Strict, STRATEGY).skips(&[Classic, Stream]),
         key("x-delivery-limit", Strict, INTEGER).limit().skips(&[Classic, Stream]),
@@ -161,9 +176,9 @@ pub static KEYS: &[Key] = {
         key("x-message-deduplication", Lenient, FLAG).prefixed_in_policy(),
         key("x-group-header", Lenient, HEADER_NAME),
 
-        key("x-max-age", Refused, TEXT).skips(&[Classic, Quorum]),
-        key("x-stream-max-segment-size-bytes", Refused, COUNT).skips(&[Classic, Quorum]),
-        key("x-initial-cluster-size", Refused, COUNT).skips(&[Classic, Quorum]),
+        key("x-max-age", Strict, AGE).only_for_streams(),
+        key("x-stream-max-segment-size-bytes", Strict, SEGMENT_SIZE).only_for_streams(),
+        key("x-initial-cluster-size", Strict, POSITIVE).only_for_streams().inert(),
 
         policy_key(ALTERNATE_EXCHANGE, TEXT),
         policy_key("target-group-size", COUNT).operator().skips(&[Classic, Stream]).inert(),

@@ -13,6 +13,7 @@ mod reader;
 mod retry;
 mod rules;
 mod sources;
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -32,6 +33,7 @@ pub use queue::{
 #[cfg(test)]
 pub use retry::{Retry, RetryOn};
 pub use sources::{Origin, Sources};
+pub use stream::{Filter, Reading, Retention, Start};
 
 /// The known name that `name` is probably a misspelling of. `x-` may be missing, or too many.
 pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {

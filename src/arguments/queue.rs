@@ -13,7 +13,7 @@ use super::keys::{
 use super::reader::{Reader, boolean, non_negative, string};
 use super::retry::Retry;
 use super::rules::{is_at_least_once, optional_limit, overflow, priority, queue_type};
-use super::{Sources, nearest};
+use super::{Retention, Sources, nearest};
 use crate::error::AmqpError;
 
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
@@ -42,10 +42,6 @@ impl QueueType {
         [Self::Classic, Self::Quorum, Self::Stream]
             .into_iter()
             .find(|kind| kind.name() == name)
-    }
-
-    pub fn is_provided(self) -> bool {
-        self != Self::Stream
     }
 
     /// The type that the arguments ask for, if they do.
@@ -93,6 +89,8 @@ pub struct QueueSettings {
     pub key_cache: Option<KeyCache>,
     pub group_header: Option<Box<[u8]>>,
     pub is_quorum: bool,
+    /// Only for a stream.
+    pub stream: Option<Retention>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,6 +136,7 @@ impl QueueSettings {
     /// Unknown keys and bad values are ignored.
     pub fn read(kind: QueueType, sources: &Sources) -> Self {
         let is_quorum = kind == QueueType::Quorum;
+        let is_stream = kind == QueueType::Stream;
         let usual_priorities = if is_quorum {
             Priorities::HighAndNormal
         } else {
@@ -152,7 +151,9 @@ impl QueueSettings {
             message_ttl_ms: sources.read("x-message-ttl", non_negative),
             dead_letter: sources.read(DEAD_LETTER_EXCHANGE, string).map(dead_letter),
             max_length: sources.read("x-max-length", non_negative),
-            max_length_bytes: sources.read("x-max-length-bytes", non_negative),
+            max_length_bytes: sources
+                .read("x-max-length-bytes", non_negative)
+                .filter(|_| !is_stream),
             priorities: sources
                 .read("x-max-priority", priority)
                 .map_or(usual_priorities, Priorities::UpTo),
@@ -172,8 +173,12 @@ impl QueueSettings {
             window_ms: sources.read("x-deduplication-window", non_negative),
             refuses_unsettled_keys: sources.read("x-message-deduplication", boolean) == Some(true),
             key_cache: None,
-            group_header: sources.read("x-group-header", string).map(Box::from),
+            group_header: sources
+                .read("x-group-header", string)
+                .filter(|_| !is_stream)
+                .map(Box::from),
             is_quorum,
+            stream: is_stream.then(|| Retention::read(sources)),
             overflow: sources.read("x-overflow", overflow).unwrap_or_default(),
             single_active_consumer: sources
                 .read("x-single-active-consumer", boolean)
@@ -197,15 +202,10 @@ pub fn check_queue_arguments(
     what: &dyn Display,
 ) -> Result<(), AmqpError> {
     let reader = Reader { arguments, what };
-    if !kind.is_provided() {
-        let reason = format!("\"queue type '{kind}' is not provided yet\"");
-        return Err(reader.invalid(QUEUE_TYPE, &reason));
-    }
-    for key in queue_arguments() {
-        match key.declared {
-            Declared::Strict => drop(reader.read(key.argument, key.rule.check)?),
-            Declared::Refused => reader.refuse(&[key.argument])?,
-            Declared::Lenient | Declared::Never => {}
+    for key in queue_arguments().filter(|key| key.declared == Declared::Strict) {
+        reader.read(key.argument, key.rule.check)?;
+        if key.refused_by.contains(&kind) {
+            reader.refuse(&[key.argument], kind)?;
         }
     }
     if arguments.get(DEAD_LETTER_ROUTING_KEY).is_some()

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use leveret_codec::{Table, Value};
 
+use super::QueueType;
 use crate::error::AmqpError;
 
 /// A checked value, or the reason that ends the reply text.
@@ -33,11 +34,11 @@ impl<'a> Reader<'a> {
     }
 
     /// Refuses arguments that belong to other queue types, rather than ignore what they ask for.
-    pub fn refuse(&self, names: &[&str]) -> Result<(), AmqpError> {
+    pub fn refuse(&self, names: &[&str], kind: QueueType) -> Result<(), AmqpError> {
         match names.iter().find(|name| self.arguments.get(name).is_some()) {
             None => Ok(()),
             Some(name) => Err(AmqpError::precondition_failed(format!(
-                "invalid arg '{name}' for {} of queue type rabbit_classic_queue",
+                "invalid arg '{name}' for {} of queue type rabbit_{kind}_queue",
                 self.what
             ))),
         }

@@ -2,7 +2,7 @@
 
 use leveret_codec::Value;
 
-use super::duration::{lifetime, number};
+use super::duration::{age, lifetime, number};
 use super::keys::Rule;
 use super::reader::{Checked, boolean, integer, non_negative, string, unsupported};
 use super::retry::RetryOn;
@@ -22,6 +22,8 @@ rules! {
     COUNT: non_negative, "an integer from 0";
     LIFETIME: lifetime, "a whole number of milliseconds from 0 to ten years";
     LEASE: lease, "a whole number of milliseconds from 1 to ten years";
+    AGE: age, "a number from 1 and a unit of Y, M, D, h, m or s, such as 7D";
+    SEGMENT_SIZE: segment_size, "an integer from 0 to 3000000000";
     ROUTING_KEY: routing_key, "a string of at most 255 bytes";
     PRIORITY: priority, "an integer from 0 to 255";
     OVERFLOW: overflow, "drop-head, reject-publish or reject-publish-dlx";
@@ -91,6 +93,13 @@ fn positive(value: Value) -> Checked<u64> {
     Some(non_negative(value)?)
         .filter(|number| *number > 0)
         .ok_or_else(|| "{value_zero,0}".into())
+}
+
+fn segment_size(value: Value) -> Checked<()> {
+    match non_negative(value)? {
+        ..=3_000_000_000 => Ok(()),
+        _ => Err(format!("{{max_value_exceeded,{value}}}")),
+    }
 }
 
 fn rate(value: Value) -> Checked<()> {

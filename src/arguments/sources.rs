@@ -17,6 +17,8 @@ pub struct Sources<'a> {
     pub arguments: Table<'a>,
     pub policy: Table<'a>,
     pub operator_policy: Table<'a>,
+    /// As in RabbitMQ, a stream's policies beat its arguments, so that its retention can be raised.
+    pub is_for_stream: bool,
 }
 
 type Setting<'a> = (Value<'a>, Origin);
@@ -38,6 +40,8 @@ impl<'a> Sources<'a> {
 
     pub fn setting(&self, key: &Key) -> Option<Setting<'a>> {
         let [argument, policy, operator] = self.offers(key);
+        let yields = self.is_for_stream && key.declared == Declared::Strict;
+        let argument = argument.filter(|_| !yields || policy.or(operator).is_none());
         let by_precedence = [argument, operator, policy].into_iter().flatten();
         by_precedence.min_by_key(|(value, _)| match key.merge {
             Merge::Lower => value.as_integer().map(i64::cast_unsigned),

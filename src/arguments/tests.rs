@@ -121,11 +121,7 @@ fn bad_queue_argument_is_refused_with_its_reason() {
             "odd".into(),
             "\"unsupported queue type 'odd'\"",
         ),
-        (
-            "x-queue-type",
-            "stream".into(),
-            "\"queue type 'stream' is not provided yet\"",
-        ),
+        ("x-max-age", "7 days".into(), "invalid_max_age"),
     ] {
         assert_eq!(
             queue(&[(name, value)]),
@@ -154,7 +150,7 @@ fn arguments_of_other_queue_types_are_refused() {
         refused("invalid arg 'x-max-age' for Q of queue type rabbit_classic_queue")
     );
     let offset = table(&[("x-stream-offset", "first".into())]);
-    assert!(ConsumerSettings::from_arguments(offset.as_table(), &"Q").is_err());
+    assert!(ConsumerSettings::from_arguments(QueueType::Classic, offset.as_table(), &"Q").is_err());
 }
 
 #[test]
@@ -175,13 +171,18 @@ fn a_misspelt_argument_and_an_ignored_value_are_explained() {
 
 #[test]
 fn consumer_priority_is_any_integer() {
-    let consume =
-        |value| ConsumerSettings::from_arguments(table(&[("x-priority", value)]).as_table(), &"Q");
+    let consume = |value| {
+        ConsumerSettings::from_arguments(
+            QueueType::Classic,
+            table(&[("x-priority", value)]).as_table(),
+            &"Q",
+        )
+    };
     assert_eq!(
         consume(Value::I8(-3)),
         Ok(ConsumerSettings {
             priority: -3,
-            timeout_ms: None
+            ..ConsumerSettings::default()
         })
     );
     assert!(consume("1".into()).is_err());

@@ -367,9 +367,9 @@ pub(super) fn queue_type(
         (definition.name.starts_with("amq.gen-"), "server-named"),
     ];
     match (asked, refused.into_iter().find(|(applies, _)| *applies)) {
-        (Some(QueueType::Quorum), Some((_, property))) => Err(AmqpError::precondition_failed(
-            format!("invalid property '{property}' for {what}"),
-        )),
+        (Some(QueueType::Quorum | QueueType::Stream), Some((_, property))) => Err(
+            AmqpError::precondition_failed(format!("invalid property '{property}' for {what}")),
+        ),
         (_, unfit) => Ok(asked
             .or(unfit.is_none().then_some(default))
             .unwrap_or(QueueType::Classic)),

@@ -124,7 +124,7 @@ impl Sealed {
 
     fn is_stored(&self) -> bool {
         let stores_all = |(queue, entrance): &(Arc<Queue>, Entrance)| {
-            *entrance == Entrance::Timetable || queue.definition.kind == QueueType::Quorum
+            *entrance == Entrance::Timetable || queue.definition.kind != QueueType::Classic
         };
         self.persistent || self.targets.iter().any(stores_all)
     }

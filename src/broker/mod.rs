@@ -4,6 +4,7 @@
 //! id, then an outlet or the journal.
 
 mod alarms;
+mod balance;
 mod batch;
 mod clients;
 mod dead_letters;
@@ -24,6 +25,7 @@ mod recovery;
 mod route;
 mod search;
 mod seed;
+mod streams;
 mod survey;
 mod upkeep;
 mod vhost;

@@ -48,7 +48,7 @@ pub(super) fn weight(state: &State) -> u64 {
 }
 
 fn is_delivering(state: &State) -> bool {
-    state.consumer_count() > 0 && !state.backlog.is_paused()
+    state.is_drained() && !state.backlog.is_paused()
 }
 
 pub(super) fn is_crowded(state: &State) -> bool {

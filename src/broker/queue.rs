@@ -115,9 +115,9 @@ impl Queue {
         self.slot.lock().state.stats(now)
     }
 
-    /// The single active consumer, where there is one.
-    pub fn active_consumer(&self) -> Option<ConsumerId> {
-        self.slot.lock().state.active_consumer()
+    /// Nothing unless only one consumer at a time is active.
+    pub fn is_single_active(&self, id: ConsumerId) -> Option<bool> {
+        self.slot.lock().state.is_single_active(id)
     }
 }
 
@@ -212,6 +212,9 @@ impl Node {
                 .0
                 .iter_mut()
                 .for_each(|(_, slot)| slot.state.journalled_at(position));
+        }
+        for (queue, slot) in &mut locked.0 {
+            self.reveal_when_synced(queue, slot);
         }
         drop(locked);
         RECORD.set(record);

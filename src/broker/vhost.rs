@@ -10,6 +10,7 @@ use foldhash::fast::RandomState;
 use parking_lot::{Mutex, RwLock};
 
 use super::exchange::{Destination, Exchange, ExchangeMeter};
+use super::streams::StreamGroups;
 use super::{Node, Queue};
 use crate::arguments::{ExchangeSettings, QueueSettings, QueueType};
 use crate::catalog::{Binding, Catalog, Definition, Id, Limits, TopologyChange, VhostDefinition};
@@ -25,6 +26,7 @@ pub struct Vhost {
     pub(super) definitions: Arc<Mutex<Definitions>>,
     /// A copy of its entry, until it is deleted. It changes only under the lock of `definitions`.
     pub(super) definition: RwLock<Option<VhostDefinition>>,
+    pub(super) stream_groups: StreamGroups,
     /// That of the exchange without a name.
     pub default_meter: ExchangeMeter,
 }
@@ -67,6 +69,7 @@ impl Vhost {
             exchanges: DashMap::default(),
             definitions: Arc::default(),
             definition: RwLock::default(),
+            stream_groups: StreamGroups::default(),
             default_meter: ExchangeMeter::default(),
         })
     }

@@ -257,7 +257,7 @@ impl Channel {
         if !requeue {
             return Err(AmqpError::not_implemented("requeue=false"));
         }
-        self.settle_now(0, true, Outcome::Return, link)
+        self.settle_now(0, true, Outcome::Recover, link)
     }
 
     fn commit(&mut self, link: &mut Link, out: &mut Output) -> Result<(), AmqpError> {
@@ -306,7 +306,7 @@ impl Channel {
             if is_stopping {
                 Outcome::Requeue
             } else {
-                Outcome::Fail
+                Outcome::Lose
             },
             link,
         )

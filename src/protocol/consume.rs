@@ -10,6 +10,7 @@ use leveret_codec::{
 
 use super::channel::{Channel, Wait};
 use super::link::{Link, Output};
+use super::streams::{OFFSET_HEADER, Stamp};
 use super::topology::{clamped, unique_name};
 use super::unacked::Holder;
 use crate::access::{Resource, Right};
@@ -37,6 +38,8 @@ struct Subscription {
     tag: Box<str>,
     no_ack: bool,
     holder: Arc<Holder>,
+    /// On a stream.
+    group: Option<Arc<str>>,
 }
 
 impl Subscriptions {
@@ -64,6 +67,11 @@ impl Channel {
         subscriptions.by_tag.remove(&subscription.tag);
         subscriptions.reply.take_if(|reply| *reply == id);
         link.outlet.forget(id);
+        if let Some(group) = &subscription.group {
+            link.session
+                .vhost
+                .leave_group(&link.node, group, &subscription.holder.queue, id);
+        }
         self.report.consumers.lock().remove(&id);
         Some(subscription)
     }
@@ -113,6 +121,7 @@ impl Channel {
         }
     }
 
+    /// Like `get`, it may have to wait and be called again.
     pub fn consume(
         &mut self,
         consume: BasicConsume,
@@ -141,7 +150,8 @@ impl Channel {
         let ConsumerSettings {
             priority,
             timeout_ms,
-        } = ConsumerSettings::from_arguments(consume.arguments, &what)?;
+            reading,
+        } = ConsumerSettings::from_arguments(queue.definition.kind, consume.arguments, &what)?;
 
         let (id, prefetch) = (ConsumerId(link.node.new_id()), self.subscriptions.prefetch);
         let consumer = Consumer {
@@ -153,17 +163,20 @@ impl Channel {
             prefetch,
             priority,
         };
-        let (is_let_in, queue_timeout_ms) = link.with_queue(&queue, |state, _| {
-            (
-                state.add_consumer(consumer),
-                state.backlog.settings().consumer_timeout_ms,
-            )
-        })?;
-        if !is_let_in {
-            return Err(AmqpError::access_refused(format!(
-                "{what} in exclusive use"
-            )));
-        }
+        let group = reading.as_ref().and_then(|reading| reading.group.clone());
+        let queue_timeout_ms = if let Some(reading) = reading {
+            if !link.add_reader(&queue, consumer, reading)? {
+                self.wait_for(Wait::Load, link);
+                return Ok(());
+            }
+            queue.settings().consumer_timeout_ms
+        } else {
+            let let_in = link.with_queue(&queue, |state, _| {
+                let timeout_ms = state.backlog.settings().consumer_timeout_ms;
+                state.add_consumer(consumer).then_some(timeout_ms)
+            })?;
+            let_in.ok_or_else(|| AmqpError::access_refused(format!("{what} in exclusive use")))?
+        };
         let tag: Box<str> = if consumer_tag.is_empty() {
             unique_name("amq.ctag-").into()
         } else {
@@ -193,6 +206,7 @@ impl Channel {
             Subscription {
                 tag,
                 no_ack,
+                group,
                 holder: Arc::new(Holder {
                     queue,
                     consumer: Some(id),
@@ -341,6 +355,7 @@ impl Channel {
             tag,
             no_ack,
             holder,
+            ..
         } = by_id
             .get(&consumer)
             .expect("a consumer's deliveries are taken before it goes");
@@ -355,6 +370,7 @@ impl Channel {
         if !no_ack {
             link.note_deadline(deadline);
         }
+        let mut stamp = holder.queue.is_stream().then(Stamp::default);
         for (seq, (message, _)) in run.parcel.seqs().zip(Message::each(&run.data)) {
             *last_delivery_tag += 1;
             let (
@@ -373,7 +389,14 @@ impl Channel {
                 routing_key,
             }
             .encode(self.number, out.frames());
-            out.delivered_content(self.number, link.session.frame_max, &message, run);
+            let frame_max = link.session.frame_max;
+            match &mut stamp {
+                None => out.delivered_content(self.number, frame_max, &message, run),
+                Some(stamp) => {
+                    let message = stamp.set(&message, OFFSET_HEADER, seq as i64);
+                    out.content(self.number, frame_max, &message, Some(&run.data));
+                }
+            }
             if !no_ack {
                 self.unacked.push(
                     delivery_tag,
@@ -399,6 +422,7 @@ impl Channel {
             return Ok(());
         }
         let (queue, outlet) = (self.queue_to_read(get.queue, link)?, link.outlet.clone());
+        queue.check_not_stream("basic.get", &link.session.vhost)?;
         let is_draining = link.node.is_draining();
         let (got, remaining, timeout_ms) = link.with_queue(&queue, |state, context| {
             if is_draining {

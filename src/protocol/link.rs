@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use leveret_codec::{
-    BasicPublish, ContentHeader, FRAME_END, FRAME_OVERHEAD, FrameKind, Properties, TableBuf, Value,
-    frame_header,
+    BasicPublish, ContentHeader, FRAME_END, FRAME_OVERHEAD, FrameKind, frame_header,
 };
 
+use super::streams::Stamp;
 use crate::access::{Resource, Right, Rights};
 use crate::broker::{Batch, Client, Node, Pacer, Queue, RouteFinder, Vhost};
 use crate::catalog::Id;
@@ -148,29 +148,9 @@ impl Output {
         if run.parcel.deliveries == 0 {
             return self.content(channel, frame_max, message, Some(&run.data));
         }
-        let (properties, mut encoded) = (message.parsed_properties(), Vec::new());
-        let others = properties
-            .headers
-            .unwrap_or_default()
-            .iter()
-            .filter(|(name, _)| *name != DELIVERY_COUNT);
-        let headers: TableBuf = others
-            .chain([(DELIVERY_COUNT, Value::I64(run.parcel.deliveries.into()))])
-            .collect();
-        Properties {
-            headers: Some(headers.as_table()),
-            ..properties
-        }
-        .encode(&mut encoded);
-        self.content(
-            channel,
-            frame_max,
-            &Message {
-                properties: &encoded,
-                ..*message
-            },
-            Some(&run.data),
-        );
+        let mut stamp = Stamp::default();
+        let message = stamp.set(message, DELIVERY_COUNT, run.parcel.deliveries.into());
+        self.content(channel, frame_max, &message, Some(&run.data));
     }
 
     /// Appends a message's header and body. A large body is shared with its `owner`, if it has one.

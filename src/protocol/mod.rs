@@ -10,6 +10,7 @@ mod link;
 mod local;
 mod oversight;
 mod publish;
+mod streams;
 mod timeouts;
 mod topology;
 mod unacked;

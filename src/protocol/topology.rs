@@ -221,6 +221,7 @@ impl Channel {
 
     pub fn purge_queue(&mut self, purge: QueuePurge, link: &mut Link, out: &mut Output) -> Handled {
         let queue = self.queue_to_read(purge.queue, link)?;
+        queue.check_not_stream("queue.purge", &link.session.vhost)?;
         let (count, earlier) = link.with_queue(&queue, |state, context| {
             (state.backlog.purge(context), state.position())
         })?;

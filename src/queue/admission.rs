@@ -119,7 +119,7 @@ impl State {
             room = self.room(summary.count.into());
         }
         let (backlog, lane) = (&mut self.backlog, lane_of(level, false));
-        let persistent = persistent || backlog.settings.is_quorum;
+        let persistent = persistent || backlog.settings.is_quorum || backlog.is_log(lane);
         if room.is_none()
             && backlog.settings.window_ms.is_none()
             && !backlog.settings.refuses_unsettled_keys

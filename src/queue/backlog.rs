@@ -65,9 +65,12 @@ impl Backlog {
             durable,
             started: now,
             groups: Groups::for_settings(&settings),
+            stored: Stored {
+                log: settings.stream.map(|_| Box::default()),
+                ..Stored::default()
+            },
+            cursors: Vec::from_iter(settings.stream.map(|_| Cursor::shared())),
             settings: Arc::new(settings),
-            stored: Stored::default(),
-            cursors: Vec::new(),
             ready: Tally::default(),
             wanted: SmallVec::new(),
             changed: false,
@@ -121,6 +124,12 @@ impl Backlog {
         let Summary {
             count, body_bytes, ..
         } = summary;
+        let is_log = self.is_log(lane);
+        let entered = if is_log {
+            self.prepare_append(context)
+        } else {
+            context.now
+        };
         let (first_seq, persistent) = (
             self.stored.lane_mut(lane).next_seq,
             persistent && self.durable,
@@ -129,10 +138,11 @@ impl Backlog {
             first_seq,
             count,
             persistent,
-            entered: context.now,
+            entered,
             queue_ttl_ms: self.settings.message_ttl_ms,
         };
-        let expiry = Some(summary.first_deadline(&head)).filter(|expiry| *expiry != NEVER);
+        let expiry =
+            Some(summary.first_deadline(&head)).filter(|expiry| *expiry != NEVER && !is_log);
         self.change(
             Change::Enqueue {
                 lane,

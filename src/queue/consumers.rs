@@ -20,6 +20,7 @@ const LARGEST_KEYED_SHARE: u64 = 128;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ConsumerId(pub u64);
 
+#[derive(Clone)]
 pub struct Consumer {
     pub id: ConsumerId,
     pub outlet: Arc<Outlet>,

@@ -100,6 +100,8 @@ pub struct Cursor {
     pub delivered_before: u64,
     /// Pages read from disk, oldest first.
     cache: VecDeque<CachedPage>,
+    /// It serves a stream's readers, who may each need a page. Only the budget bounds the cache then.
+    is_shared: bool,
     /// Where the last read ended.
     bookmark: Bookmark,
     /// More of them, by rising number, where messages are read out of order.
@@ -110,7 +112,7 @@ pub struct Cursor {
 
 /// Where in its block a message starts.
 #[derive(Clone, Copy, Default)]
-struct Bookmark {
+pub struct Bookmark {
     block: u64,
     seq: u64,
     offset: usize,
@@ -126,6 +128,30 @@ struct CachedPage {
 }
 
 impl Cursor {
+    pub fn shared() -> Self {
+        Self {
+            is_shared: true,
+            ..Self::default()
+        }
+    }
+
+    /// Lets a reader keep its own place, with a swap before a read and one after.
+    pub fn swap_bookmark(&mut self, bookmark: &mut Bookmark) {
+        std::mem::swap(&mut self.bookmark, bookmark);
+    }
+
+    /// Nothing if it must first be loaded.
+    #[inline]
+    pub fn block_at<'a>(&'a mut self, span: &'a Span, seq: u64) -> Option<&'a Block> {
+        span.block().or_else(|| cached_block(&mut self.cache, seq))
+    }
+
+    /// Drops the other pages that have been read.
+    pub fn keep_pages(&mut self, is_needed: impl Fn(&Range<u64>) -> bool) {
+        self.cache
+            .retain(|page| !page.had_its_chance || is_needed(&page.seqs));
+    }
+
     /// Makes all of a recovered lane ready.
     pub fn recover(&mut self, lane: &Lane) {
         let count = lane
@@ -309,7 +335,7 @@ impl Cursor {
         };
         let seqs = first.head.first_seq..last.head.seqs().end;
         let bytes = blocks.iter().map(Block::footprint).sum();
-        if self.cache.len() == CACHED_PAGES {
+        if self.cache.len() == CACHED_PAGES && !self.is_shared {
             // The page that is being delivered is the last that should go.
             let front = self.ready.first().map_or(0, |range| range.start);
             self.cache

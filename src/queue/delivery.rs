@@ -27,14 +27,14 @@ pub(super) enum Claim {
 }
 
 /// How much more a consumer takes.
-struct Appetite {
-    count: u32,
-    bytes: usize,
+pub(super) struct Appetite {
+    pub count: u32,
+    pub bytes: usize,
 }
 
 impl Appetite {
     #[inline]
-    fn takes(&mut self, len: usize) -> bool {
+    pub fn takes(&mut self, len: usize) -> bool {
         let has_room = self.count > 0 && self.bytes > 0;
         (self.count, self.bytes) = (self.count.saturating_sub(1), self.bytes.saturating_sub(len));
         has_room

@@ -32,6 +32,7 @@ mod snapshot;
 mod span;
 mod stats;
 mod stored;
+mod stream;
 mod timetable;
 mod turns;
 
@@ -57,6 +58,8 @@ pub use self::sheet::{Found, MessageId, Sheet};
 use self::stats::Meter;
 pub use self::stats::QueueStats;
 use self::stored::Fate;
+use self::stream::Readers;
+pub use self::stream::{GroupError, GroupStats, StreamStats};
 use crate::arguments::{Overflow, QueueSettings};
 use crate::clock::{Millis, NEVER};
 use crate::death::DeathReason;
@@ -71,8 +74,12 @@ pub enum Outcome {
     Requeue,
     /// Back by a nack.
     Return,
-    /// Back by a reject, or with a lost channel.
+    /// Back by a recover, which a queue takes as a nack.
+    Recover,
+    /// Back by a reject.
     Fail,
+    /// Back with a lost channel, which a queue takes as a reject.
+    Lose,
     /// Rejected or nacked for good.
     Reject,
 }
@@ -99,7 +106,9 @@ pub struct Chores {
 pub struct State {
     pub backlog: Backlog,
     consumers: Consumers,
-    /// The channels whose `basic.get` waits for a page.
+    /// A stream has these instead.
+    readers: Option<Box<Readers>>,
+    /// The channels whose `basic.get` or `basic.consume` waits for a page.
     getters: Vec<(Arc<Outlet>, u16)>,
     last_used: Millis,
     meter: Meter,
@@ -110,10 +119,12 @@ pub struct State {
 impl State {
     pub fn new(id: u64, durable: bool, settings: QueueSettings, now: Millis) -> Self {
         let follows_priority = settings.is_quorum;
+        let readers = settings.stream.map(|_| Box::default());
         let backlog = Backlog::new(id, durable, settings, now);
         Self {
             backlog,
             consumers: Consumers::new(follows_priority),
+            readers,
             getters: Vec::new(),
             last_used: now,
             meter: Meter::new(now),
@@ -135,9 +146,12 @@ impl State {
         }
     }
 
-    /// The single active consumer, where there is one.
-    pub fn active_consumer(&self) -> Option<ConsumerId> {
-        self.consumers.active()
+    /// Nothing unless only one consumer at a time is active, of the queue or of a stream's group.
+    pub fn is_single_active(&self, id: ConsumerId) -> Option<bool> {
+        match &self.readers {
+            Some(readers) => readers.is_holder(id),
+            None => self.consumers.active().map(|active| active == id),
+        }
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -184,7 +198,12 @@ impl State {
     }
 
     pub fn consumer_count(&self) -> usize {
-        self.consumers.len()
+        self.consumers.len() + self.readers.as_ref().map_or(0, |readers| readers.len())
+    }
+
+    /// Whether it has consumers that take messages away, as a stream's do not.
+    pub fn is_drained(&self) -> bool {
+        !self.consumers.is_empty()
     }
 
     pub fn renew_lease(&mut self, now: Millis) {
@@ -217,13 +236,17 @@ impl State {
         outcome: Outcome,
         context: &mut Context,
     ) {
+        self.meter.settled(outcome, parcel, context.now);
         if let Some(consumer) = consumer {
+            if let Some(readers) = &mut self.readers {
+                return readers.settled(consumer, parcel, outcome, &mut self.backlog, context);
+            }
             self.consumers.settled(consumer, parcel.count);
         }
-        self.meter.settled(outcome, parcel, context.now);
         match outcome {
             Outcome::Remove => self.backlog.remove(parcel, context),
-            Outcome::Requeue | Outcome::Return | Outcome::Fail => {
+            Outcome::Lose => self.backlog.requeue(*parcel, Outcome::Fail, context),
+            Outcome::Requeue | Outcome::Return | Outcome::Recover | Outcome::Fail => {
                 self.backlog.requeue(*parcel, outcome, context)
             }
             Outcome::Reject => self.backlog.bury(*parcel, DeathReason::Rejected, context),
@@ -267,6 +290,9 @@ impl State {
     }
 
     pub fn wake_getters(&mut self) {
+        self.readers
+            .iter_mut()
+            .for_each(|readers| readers.page_loaded());
         for (outlet, channel) in std::mem::take(&mut self.getters) {
             outlet.notify(channel, EventKind::Loaded);
         }
@@ -285,21 +311,31 @@ impl State {
 
     pub fn halt_consumer(&mut self, id: ConsumerId) {
         self.consumers.halt(id);
+        self.readers.iter_mut().for_each(|readers| readers.halt(id));
     }
 
     /// Tells whether it was the last.
     pub fn remove_consumer(&mut self, id: ConsumerId, now: Millis) -> bool {
         self.renew_lease(now);
+        self.readers
+            .iter_mut()
+            .for_each(|readers| readers.remove(id));
         self.consumers.remove(id) && self.consumers.is_empty()
     }
 
     pub fn resume_consumer(&mut self, id: ConsumerId) {
         self.consumers.resume(id);
+        self.readers
+            .iter_mut()
+            .for_each(|readers| readers.resume(id));
     }
 
     pub fn delete(&mut self) {
         self.deleted = true;
         self.consumers.cancel_all();
+        self.readers
+            .iter_mut()
+            .for_each(|readers| readers.cancel_all());
         self.wake_getters();
         self.backlog.clear();
     }
@@ -307,6 +343,7 @@ impl State {
     /// Does all that can be done now, and tells when there will be chores.
     /// Consumers come first: a message that one can take at once neither expires nor overflows.
     pub fn advance(&mut self, context: &mut Context) -> Millis {
+        let next_removal = self.advance_stream(context);
         let backlog = &mut self.backlog;
         backlog.end_waits(context);
         self.consumers.dispatch(backlog, &mut self.meter, context);
@@ -317,13 +354,19 @@ impl State {
             // What has just gone may have held others back.
             self.consumers.dispatch(backlog, &mut self.meter, context);
         }
-        self.meter
-            .note_room(self.consumers.any_has_room(), context.now);
+        let has_room = match &self.readers {
+            Some(readers) => readers.any_has_room(),
+            None => self.consumers.any_has_room(),
+        };
+        self.meter.note_room(has_room, context.now);
         if !backlog.stored.leaving.is_empty() || backlog.wants_pages() {
             return 0;
         }
         let next_wait = backlog.end_waits(context).min(backlog.stored.next_due());
-        next_expiry.min(next_wait).min(self.lease_end())
+        next_expiry
+            .min(next_wait)
+            .min(next_removal)
+            .min(self.lease_end())
     }
 
     /// Only one set of chores may be under way at a time, which keeps moved messages in order.

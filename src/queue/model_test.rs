@@ -29,7 +29,7 @@ enum Command {
 
 fn command() -> impl Strategy<Value = Command> {
     use Outcome::*;
-    let outcome = prop::sample::select(vec![Remove, Requeue, Return, Return, Fail, Fail, Reject]);
+    let outcome = prop::sample::select(vec![Remove, Requeue, Return, Recover, Fail, Lose, Reject]);
     prop_oneof![
         12 => (0..4u8, 0..4u8, prop::option::weighted(0.3, 1..200u64)).prop_map(|(priority, key, ttl_ms)| Command::Publish { priority, key, ttl_ms }),
         14 => Just(Command::Get),
@@ -183,14 +183,14 @@ impl Model {
             Outcome::Remove => drop(self.items.remove(index)),
             Outcome::Reject => self.kill(index, DeathReason::Rejected),
             Outcome::Requeue => item.place = Place::Ready(0),
-            Outcome::Return | Outcome::Fail => {
+            Outcome::Return | Outcome::Recover | Outcome::Fail | Outcome::Lose => {
                 item.deliveries += u32::from(retry.is_some() || delivery_limit.is_some());
                 let applies = |retry: &Retry| {
                     matches!(
                         (retry.on, outcome),
                         (RetryOn::All, _)
-                            | (RetryOn::Failed, Outcome::Fail)
-                            | (RetryOn::Returned, Outcome::Return)
+                            | (RetryOn::Failed, Outcome::Fail | Outcome::Lose)
+                            | (RetryOn::Returned, Outcome::Return | Outcome::Recover)
                     )
                 };
                 let until = retry.filter(applies).map(|retry| {

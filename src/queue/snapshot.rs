@@ -15,6 +15,7 @@ use super::keys::{Keys, StoredKeys};
 use super::lane::{Return, is_parking};
 use super::span::{Span, StoredSpan};
 use super::stored::{Change, Fate, grow_to_hold};
+use super::stream::Log;
 use super::timetable::{StoredTimetable, Timetable};
 use crate::clock::Millis;
 use crate::store::{self, Memory, Position, RowChanges, RowKey, RowKind, SegmentWriter, Segments};
@@ -26,6 +27,7 @@ struct QueueRow {
     timetable: Option<StoredTimetable>,
     leaving: Vec<(Parcel, Fate)>,
     keys: Option<StoredKeys>,
+    log: Option<Box<Log>>,
     purges: u64,
     controls: Controls,
 }
@@ -95,6 +97,7 @@ impl State {
         }
         let row: QueueRow = store::decode(&mut row)?;
         stored.position = row.position;
+        stored.log = row.log;
         stored.controls = row.controls;
         (stored.leaving, stored.purges) = (row.leaving.into(), row.purges);
         stored.keys = row
@@ -215,6 +218,7 @@ impl Backlog {
             lanes: lanes.collect(),
             keys: self.stored.keys.as_ref().map(|keys| keys.stored()),
             purges: self.stored.purges,
+            log: self.stored.log.clone(),
             controls: self.stored.controls.clone(),
             leaving: self
                 .stored

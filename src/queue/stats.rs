@@ -139,7 +139,9 @@ impl Outcome {
     pub fn count(self) -> Count {
         match self {
             Self::Remove => Count::Ack,
-            Self::Requeue | Self::Return | Self::Fail => Count::Requeue,
+            Self::Requeue | Self::Return | Self::Recover | Self::Fail | Self::Lose => {
+                Count::Requeue
+            }
             Self::Reject => Count::Reject,
         }
     }
@@ -147,6 +149,9 @@ impl Outcome {
 
 impl State {
     pub fn stats(&mut self, now: Millis) -> QueueStats {
+        let consumers = self.consumer_count() as u64;
+        // A stream's messages wait for nobody, and are all counted as ready.
+        let is_queue = self.readers.is_none();
         let (ready, delayed, backlog) = (
             self.message_count(now),
             self.delayed_count(now),
@@ -154,20 +159,24 @@ impl State {
         );
         let lanes = (0..).zip(backlog.cursors.iter_mut().zip(&backlog.stored.lanes));
         let heads = lanes
-            .filter(|(index, _)| !is_parking(*index))
+            .filter(|(index, _)| is_queue && !is_parking(*index))
             .filter_map(|(_, (cursor, lane))| Some(cursor.front(lane)?.0.entered));
         let head_age_ms = heads.min().map(|entered| now.saturating_sub(entered));
 
         QueueStats {
             ready,
             ready_bytes: backlog.ready_bytes(),
-            unacked: self.meter.unacked,
-            unacked_bytes: self.meter.unacked_bytes,
+            unacked: if is_queue { self.meter.unacked } else { 0 },
+            unacked_bytes: if is_queue {
+                self.meter.unacked_bytes
+            } else {
+                0
+            },
             delayed,
             parked: backlog.parked_count(),
             is_paused: backlog.is_paused(),
             fates: backlog.fates,
-            consumers: self.consumers.len() as u64,
+            consumers,
             head_age_ms,
             head_timestamp: backlog.head_timestamp(),
             consumer_utilisation: self.meter.utilisation_at(now),

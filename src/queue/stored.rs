@@ -14,6 +14,7 @@ use super::cursor::{Parcel, Tally};
 use super::keys::Keys;
 use super::lane::{Lane, Return};
 use super::span::Span;
+use super::stream::{LANE, Log, LogChange};
 use super::timetable::{Slot, Timetable};
 use crate::clock::{Millis, NEVER};
 use crate::death::DeathReason;
@@ -60,6 +61,8 @@ pub enum Change {
     CancelWaits,
     /// The payload holds deduplication keys.
     Remember,
+    /// Only of a stream.
+    Log(LogChange),
 }
 
 /// Where messages go that leave their lane.
@@ -80,6 +83,8 @@ pub struct Stored {
     /// Alive, but neither ready nor out with a consumer. They leave in this order.
     pub leaving: VecDeque<(Parcel, Fate)>,
     pub keys: Option<Box<Keys>>,
+    /// Only of a stream.
+    pub log: Option<Box<Log>>,
     pub controls: Controls,
     /// Counts `CancelWaits`.
     pub purges: u64,
@@ -145,6 +150,9 @@ impl Stored {
                 body_bytes,
                 expiry,
             } => {
+                if let Some(log) = self.log.as_mut().filter(|_| lane == LANE) {
+                    log.append(&head, payload().data.len() as u64, body_bytes);
+                }
                 let (lane, Payload { data, charge }) = (self.lane_mut(lane), payload().clone());
                 lane.persistent_bytes += if head.persistent { body_bytes } else { 0 };
                 lane.push(Span::in_memory(
@@ -211,6 +219,7 @@ impl Stored {
                     }
                 }
             }
+            Change::Log(ref change) => self.log.get_or_insert_default().apply(change),
             Change::Remember => self.keys.get_or_insert_default().insert(payload()),
         }
     }

@@ -35,6 +35,7 @@ mod retry;
 mod routing;
 mod serve;
 mod storms;
+mod streams;
 mod timing_policies;
 mod tls;
 mod transactions;

@@ -10,6 +10,7 @@ mod output;
 mod parameters;
 mod progress;
 mod queues;
+mod streams;
 
 use std::io;
 
@@ -41,6 +42,8 @@ enum Verb {
     #[command(flatten)]
     Queues(queues::Verb),
     #[command(flatten)]
+    Streams(streams::Verb),
+    #[command(flatten)]
     Messages(Box<messages::Verb>),
     #[command(flatten)]
     Jobs(jobs::Verb),
@@ -69,6 +72,7 @@ pub fn run(args: Args) -> Result<()> {
         Verb::Node(verb) => verb.run(&ctl),
         Verb::List(verb) => verb.run(&ctl),
         Verb::Queues(verb) => verb.run(&ctl),
+        Verb::Streams(verb) => verb.run(&ctl),
         Verb::Messages(verb) => verb.run(&ctl),
         Verb::Jobs(verb) => verb.run(&ctl),
         Verb::Access(verb) => verb.run(&ctl),

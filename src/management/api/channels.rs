@@ -160,44 +160,41 @@ fn consumers_of(
     channel: &ChannelReport,
     keep: &dyn Fn(&ConsumerReport) -> bool,
 ) -> Vec<ConsumerView> {
-    let view = |(id, consumer): (ConsumerId, Box<ConsumerReport>)| {
-        let ConnectionDetails {
-            name,
-            peer_host,
-            peer_port,
-        } = ConnectionDetails::of(client);
-        let active = consumer.queue.active_consumer();
-        ConsumerView {
-            consumer_tag: consumer.tag,
-            queue: QueueName {
-                name: consumer.queue.name().into(),
-                vhost: client.vhost.name.clone(),
-            },
-            ack_required: !consumer.no_ack,
-            exclusive: consumer.exclusive,
-            prefetch_count: consumer.prefetch,
-            active: active.is_none_or(|active| active == id),
-            activity_status: active.map_or("up", |active| {
-                if active == id {
-                    "single_active"
-                } else {
-                    "waiting"
-                }
-            }),
-            consumer_timeout: (consumer.queue.settings().consumer_timeout_ms)
-                .unwrap_or(call.node.config.consumer_timeout.as_millis() as u64),
-            arguments: Fields(consumer.arguments),
-            channel_details: ChannelDetails {
-                name: name_of(client, channel),
-                number: channel.number,
-                node: NODE_NAME,
-                user: client.user().into(),
-                connection_name: name,
+    let view =
+        |(id, consumer): (ConsumerId, Box<ConsumerReport>)| {
+            let ConnectionDetails {
+                name,
                 peer_host,
                 peer_port,
-            },
-        }
-    };
+            } = ConnectionDetails::of(client);
+            let active = consumer.queue.is_single_active(id);
+            ConsumerView {
+                consumer_tag: consumer.tag,
+                queue: QueueName {
+                    name: consumer.queue.name().into(),
+                    vhost: client.vhost.name.clone(),
+                },
+                ack_required: !consumer.no_ack,
+                exclusive: consumer.exclusive,
+                prefetch_count: consumer.prefetch,
+                active: active.unwrap_or(true),
+                activity_status: active.map_or("up", |active| {
+                    if active { "single_active" } else { "waiting" }
+                }),
+                consumer_timeout: (consumer.queue.settings().consumer_timeout_ms)
+                    .unwrap_or(call.node.config.consumer_timeout.as_millis() as u64),
+                arguments: Fields(consumer.arguments),
+                channel_details: ChannelDetails {
+                    name: name_of(client, channel),
+                    number: channel.number,
+                    node: NODE_NAME,
+                    user: client.user().into(),
+                    connection_name: name,
+                    peer_host,
+                    peer_port,
+                },
+            }
+        };
     let consumers = channel.consumers.lock();
     let kept: Vec<_> = consumers
         .iter()

@@ -16,6 +16,7 @@ mod permissions;
 mod policies;
 mod queues;
 mod settings;
+mod streams;
 mod tools;
 mod users;
 mod vhosts;
@@ -53,6 +54,7 @@ pub fn routes() -> Routes {
         channels::routes,
         queues::routes,
         settings::routes,
+        streams::routes,
         exchanges::routes,
         bindings::routes,
         messages::routes,

@@ -7,6 +7,7 @@ use leveret_codec::TableBuf;
 use super::channels::{ConsumerView, consumers};
 use super::connections::ConnectionDetails;
 use super::prelude::*;
+use super::streams::StreamView;
 use crate::access::{Resource, Right};
 use crate::arguments::QueueType;
 use crate::broker::{DeleteIf, Queue, Vhost};
@@ -46,6 +47,8 @@ struct QueueView {
     /// Of a quorum queue: a number, or `unlimited`.
     #[serde(skip_serializing_if = "Option::is_none")]
     delivery_limit: Option<serde_json::Value>,
+    #[serde(flatten)]
+    stream: Option<StreamView>,
     consumers: u64,
     /// The share of the last few seconds in which a consumer could have taken a message.
     consumer_utilisation: f32,
@@ -125,6 +128,7 @@ fn view(call: &Call, baseline: &Baseline, vhost: &Vhost, queue: &Queue) -> Queue
         arguments: Fields(definition.arguments.clone()),
         policies: queue.policies().into(),
         delivery_limit: (definition.kind == QueueType::Quorum).then(delivery_limit),
+        stream: queue.stream_stats().map(Into::into),
         consumers: stats.consumers,
         consumer_utilisation: stats.consumer_utilisation,
         head_message_timestamp: stats.head_timestamp,
@@ -251,7 +255,8 @@ fn delete(call: &Call, Query(conditions): Query<Conditions>) -> Reply<Done> {
 }
 
 fn purge(call: &Call, (): ()) -> Reply<Done> {
-    let ((_, queue), node) = (find_to(call, Right::Read)?, &call.node);
+    let ((vhost, queue), node) = (find_to(call, Right::Read)?, &call.node);
+    queue.check_not_stream("queue.purge", &vhost)?;
     let (earlier, position) = node.with_queue(&queue, node.clock.now(), |state, context| {
         state.backlog.purge(context);
         state.position()

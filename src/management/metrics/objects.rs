@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::text::{Text, Unit, push_labels};
 use crate::broker::Vhost;
 use crate::clock::Millis;
-use crate::queue::QueueStats;
+use crate::queue::{GroupStats, QueueStats};
 use crate::stats::{Count, Counts};
 
 /// How many samples go into one piece of a response.
@@ -59,6 +59,14 @@ static QUEUES: &[Family<QueueStats>] = families! {
     "leveret_queue_messages_duplicate_total", DELIVERY, |queue| queue.fates.repeats, "Messages dropped or refused as duplicates";
 };
 
+const GROUP: &[&str] = &["stream_group_metrics"];
+
+static STREAM_GROUPS: &[Family<GroupStats>] = families! {
+    "leveret_stream_group_lag", GROUP, |group| group.lag, "Messages from a consumer group's offset on";
+    "leveret_stream_group_consumers", GROUP, |group| group.consumers, "A group's consumers of the stream, active or standing by";
+    "leveret_stream_group_missed_total", GROUP, |group| group.missed, "Messages that retention removed before the group got them";
+};
+
 pub struct ExchangeStats {
     counts: Counts,
     delayed_and_parked: Option<(u64, u64)>,
@@ -75,11 +83,15 @@ fn survey(
     vhosts: &[Arc<Vhost>],
     now: Millis,
     mut see_queue: impl FnMut(&str, &str, QueueStats),
+    mut see_group: impl FnMut(&str, &str, GroupStats),
     mut see_exchange: impl FnMut(&str, &str, ExchangeStats),
 ) {
     for vhost in vhosts {
         for queue in vhost.queues() {
             see_queue(&vhost.name, queue.name(), queue.stats(now));
+            for group in queue.stream_stats().into_iter().flat_map(|it| it.groups) {
+                see_group(&vhost.name, queue.name(), group);
+            }
         }
         let counts = vhost.default_meter.counts();
         see_exchange(
@@ -103,13 +115,16 @@ fn survey(
 /// Writes each gauge over all objects. A sum of counters would fall with every deleted queue.
 pub fn aggregate(vhosts: &[Arc<Vhost>], now: Millis, text: &mut Text) {
     let (mut queues, mut exchanges) = (Totals::new(QUEUES), Totals::new(EXCHANGES));
+    let mut stream_groups = Totals::new(STREAM_GROUPS);
     survey(
         vhosts,
         now,
         |_, _, stats| queues.add(&stats),
+        |_, _, stats| stream_groups.add(&stats),
         |_, _, stats| exchanges.add(&stats),
     );
     queues.write(text);
+    stream_groups.write(text);
     exchanges.write(text);
 }
 
@@ -155,13 +170,21 @@ pub fn per_object(
         Snapshot::new(QUEUES, groups),
         Snapshot::new(EXCHANGES, groups),
     );
+    let mut stream_groups = Snapshot::new(STREAM_GROUPS, groups);
     survey(
         vhosts,
         now,
         |vhost, name, stats| queues.add(&[("vhost", vhost), ("queue", name)], stats),
+        |vhost, name, stats| {
+            let group = stats.name.clone();
+            stream_groups.add(
+                &[("vhost", vhost), ("queue", name), ("group", &group)],
+                stats,
+            )
+        },
         |vhost, name, stats| exchanges.add(&[("vhost", vhost), ("exchange", name)], stats),
     );
-    queues.chain(exchanges)
+    queues.chain(stream_groups).chain(exchanges)
 }
 
 struct Snapshot<T: 'static> {

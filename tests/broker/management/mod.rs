@@ -8,6 +8,7 @@ mod input;
 mod policies;
 mod reports;
 mod stop;
+mod streams;
 mod tools;
 
 use std::net::SocketAddr;
@@ -133,7 +134,7 @@ impl Http {
         self.ok("PUT", path, body).await.map(drop)
     }
 
-    async fn delete(&self, path: &str) -> Result<()> {
+    pub async fn delete(&self, path: &str) -> Result<()> {
         self.ok("DELETE", path, "").await.map(drop)
     }
 

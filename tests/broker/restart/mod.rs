@@ -34,6 +34,7 @@ mod definitions;
 mod keys;
 mod messages;
 mod retry;
+mod streams;
 mod timers;
 #[cfg(feature = "clock-tests")]
 mod wall_clock;
