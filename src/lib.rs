@@ -16,6 +16,7 @@
 #![warn(missing_docs)]
 
 mod access;
+mod archive;
 mod arguments;
 mod broker;
 mod catalog;
@@ -44,8 +45,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::broker::{Node, Workers};
 pub use crate::config::{
-    AuthMechanism, CertLogin, Config, ConfigError, DefaultPermissions, LoginField, ResourceLimit,
-    SanType, Secret, TlsConfig, TlsVersion,
+    ArchiveConfig, AuthMechanism, CertLogin, Config, ConfigError, DefaultPermissions, LoginField,
+    ResourceLimit, SanType, Secret, TlsConfig, TlsVersion,
 };
 use crate::net::{Listeners, Tls, http};
 pub use crate::peer::Endpoint;

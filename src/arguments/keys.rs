@@ -175,6 +175,9 @@ pub static KEYS: &[Key] = {
         key("x-deduplication-window", Lenient, LEASE),
         key("x-message-deduplication", Lenient, FLAG).prefixed_in_policy(),
         key("x-group-header", Lenient, HEADER_NAME),
+        key("x-archive", Lenient, FLAG).operator(),
+        key("x-archive-key-header", Lenient, HEADER_NAME),
+        key("x-archive-max-age", Lenient, AGE).operator(),
 
         key("x-max-age", Strict, AGE).only_for_streams(),
         key("x-stream-max-segment-size-bytes", Strict, SEGMENT_SIZE).only_for_streams(),

@@ -3,6 +3,7 @@
 //! Client libraries match on reply texts, so these are RabbitMQ's, Erlang terms and all. Wherever
 //! a function takes `what`, it prints like `queue 'q' in vhost '/'`.
 
+mod archive;
 mod consumer;
 mod duration;
 mod equivalence;
@@ -19,6 +20,7 @@ mod tests;
 
 use leveret_codec::{Table, TableBuf};
 
+pub use archive::ArchiveSettings;
 pub use consumer::ConsumerSettings;
 pub use duration::{TEN_YEARS_MS, parse_delay, parse_expiration};
 pub use equivalence::check_equivalent;

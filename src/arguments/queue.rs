@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use leveret_codec::Table;
 use serde::{Deserialize, Serialize};
 
+use super::archive::ArchiveSettings;
 use super::equivalence::{check_argument, check_equivalent};
 use super::exchange::KeyCache;
 use super::keys::{
@@ -88,6 +89,7 @@ pub struct QueueSettings {
     /// Only for the store of a deduplicating exchange.
     pub key_cache: Option<KeyCache>,
     pub group_header: Option<Box<[u8]>>,
+    pub archive: Option<ArchiveSettings>,
     pub is_quorum: bool,
     /// Only for a stream.
     pub stream: Option<Retention>,
@@ -173,6 +175,7 @@ impl QueueSettings {
             window_ms: sources.read("x-deduplication-window", non_negative),
             refuses_unsettled_keys: sources.read("x-message-deduplication", boolean) == Some(true),
             key_cache: None,
+            archive: ArchiveSettings::read(sources),
             group_header: sources
                 .read("x-group-header", string)
                 .filter(|_| !is_stream)

@@ -4,6 +4,7 @@
 //! id, then an outlet or the journal.
 
 mod alarms;
+mod archiver;
 mod balance;
 mod batch;
 mod clients;
@@ -31,6 +32,7 @@ mod upkeep;
 mod vhost;
 mod workers;
 
+pub use self::archiver::{Archiver, Replay};
 pub use self::batch::Batch;
 pub use self::clients::{ChannelReport, Client, ConsumerReport, Introduction, Totals};
 pub use self::declare::{DeleteIf, Endpoint, REPLY_TO};

@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use tracing::error;
 
 use super::alarms::Alarms;
+use super::archiver::Archiver;
 use super::clients::Clients;
 use super::{Queue, Vhost};
 use crate::catalog::{Entries, GlobalParameter, Id};
@@ -37,6 +38,7 @@ pub struct Node {
     pub entries: RwLock<Entries>,
     pub clients: Clients,
     pub alarms: Alarms,
+    pub archiver: Option<Archiver>,
     pub churn: QueueChurn,
     pub amqp_logins: Logins,
     pub http_logins: Logins,
@@ -87,6 +89,7 @@ impl Node {
             entries: RwLock::default(),
             clients: Clients::default(),
             alarms: Alarms::new(&config)?,
+            archiver: Archiver::new(&config.archive)?,
             churn: QueueChurn::default(),
             amqp_logins: Logins::default(),
             http_logins: Logins::default(),
@@ -198,6 +201,14 @@ impl Node {
 
     /// Waits until a record is on disk. It fails if the broker stops first.
     pub async fn synced(&self, position: Position) -> store::Result<()> {
+        self.stopping
+            .run_until_cancelled(self.until_synced(position))
+            .await
+            .ok_or(StoreError::Stopped)
+    }
+
+    /// The same, for work that goes on during a stop.
+    pub(super) async fn until_synced(&self, position: Position) {
         let journal = &self.store.journal;
         let synced = std::future::poll_fn(|context| {
             if position <= journal.synced() {
@@ -206,10 +217,7 @@ impl Node {
             journal.wake_when_synced(position, position, context.waker());
             Poll::Pending
         });
-        self.stopping
-            .run_until_cancelled(synced)
-            .await
-            .ok_or(StoreError::Stopped)
+        synced.await
     }
 
     /// For a definition, a connection or a consumer.

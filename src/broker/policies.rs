@@ -26,7 +26,7 @@ impl Vhost {
             if *queue.policies.lock() == applied {
                 continue;
             }
-            let settings = queue.settings_under(&applied);
+            let settings = node.feasible(queue.settings_under(&applied));
             *queue.policies.lock() = applied;
             node.with_queue(&queue, node.clock.now(), |state, context| {
                 queue.configure(state, settings, context.now);
@@ -46,7 +46,13 @@ impl Vhost {
     pub fn warnings(&self, queue: &Queue) -> Vec<String> {
         let mut warnings: Vec<_> =
             queue_argument_warnings(queue.definition.arguments.table()).collect();
-        if let Some(target) = queue.settings().dead_letter
+        let settings = queue.settings();
+        if settings.archive.is_some()
+            && queue.slot.lock().state.backlog.settings().archive.is_none()
+        {
+            warnings.push("nothing is archived, as archive.url is not set".into());
+        }
+        if let Some(target) = settings.dead_letter
             && !target.exchange.is_empty()
             && self.find_exchange(&target.exchange).is_none()
         {

@@ -44,6 +44,8 @@ pub(super) struct Slot {
     pub state: State,
     pub janitor: Janitor,
     pub progress: Progress,
+    /// Wakes the task that uploads its spool, while there is one.
+    pub uploader: Option<Arc<Notify>>,
     /// Whether it is on these rosters of the node.
     pub unsaved: bool,
     pub resident: bool,
@@ -78,6 +80,7 @@ impl Queue {
                 state,
                 janitor: Janitor::Absent,
                 progress: Progress::default(),
+                uploader: None,
                 unsaved: false,
                 resident: false,
                 parking: None,
@@ -141,11 +144,15 @@ pub(super) struct Locked<'a>(SmallVec<[(&'a Arc<Queue>, MutexGuard<'a, Slot>); 4
 impl Locked<'_> {
     /// Nothing if the queue has been deleted.
     pub fn state(&mut self, queue: &Queue) -> Option<&mut State> {
+        Some(self.even_if_deleted(queue)).filter(|state| !state.is_deleted())
+    }
+
+    pub fn even_if_deleted(&mut self, queue: &Queue) -> &mut State {
         let index = self
             .0
             .binary_search_by_key(&queue.id, |(queue, _)| queue.id)
             .expect("the queue is locked");
-        Some(&mut self.0[index].1.state).filter(|state| !state.is_deleted())
+        &mut self.0[index].1.state
     }
 }
 
@@ -199,6 +206,9 @@ impl Node {
             if slot.progress.note(before, after) {
                 queue.wake_publisher.notify_one();
             }
+            if slot.state.has_spool() {
+                self.tend_spool(queue, slot, &mut context);
+            }
             self.call_janitor(queue, slot, chores_at);
             self.note_resident(queue, slot);
         }
@@ -225,11 +235,17 @@ impl Node {
     /// a segment which the queue has just let go of, but which its rows still name.
     pub(super) fn lock_to_change<'a>(&self, queue: &'a Arc<Queue>) -> MutexGuard<'a, Slot> {
         let mut slot = queue.slot.lock();
-        if queue.definition.durable && !slot.unsaved && !slot.state.is_deleted() {
+        self.note_unsaved(queue, &mut slot);
+        slot
+    }
+
+    #[inline]
+    pub(super) fn note_unsaved(&self, queue: &Arc<Queue>, slot: &mut Slot) {
+        let is_kept = queue.definition.durable && !slot.state.is_deleted();
+        if !slot.unsaved && (is_kept || slot.state.has_spool()) {
             slot.unsaved = true;
             self.unsaved.add(queue);
         }
-        slot
     }
 
     pub(super) fn note_resident(&self, queue: &Arc<Queue>, slot: &mut Slot) {
@@ -246,11 +262,15 @@ impl Node {
     /// Empties a queue for good, and cancels its consumers.
     pub(super) fn retire(&self, queue: &Queue, state: &mut State) {
         state.delete();
+        queue.wake_janitor.notify_one();
+        // Its spool is still paged and saved, until that is empty.
+        if state.has_spool() {
+            return;
+        }
         self.resident.remove(queue);
         self.paged.remove(queue);
         if !state.has_rows() {
             self.unsaved.remove(queue);
         }
-        queue.wake_janitor.notify_one();
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::runtime::Handle;
 
+use super::archiver::Remnants;
 use super::{Node, Queue, Workers};
 use crate::catalog::{Change, Id};
 use crate::config::Config;
@@ -20,8 +21,9 @@ impl Node {
         )?;
         let node = Self::new(config, store, runtime)?;
         let mut workers = Workers::new(&node)?;
-        let queues = node.restore_rows(&mut recovered)?;
-        node.replay(&recovered, &queues)?;
+        let mut remnants = Remnants::default();
+        let queues = node.restore_rows(&mut recovered, &mut remnants)?;
+        node.replay(&recovered, &queues, &mut remnants)?;
         node.store.mark_running(&recovered)?;
 
         let journal_end = node.store.journal.synced();
@@ -45,6 +47,8 @@ impl Node {
         }
         node.watch_resources();
         node.watch_parking();
+        remnants.resume(&node);
+        node.watch_archive();
         workers.start_upkeep()?;
         Ok((node, workers))
     }
@@ -52,6 +56,7 @@ impl Node {
     fn restore_rows(
         self: &Arc<Self>,
         recovered: &mut Recovered,
+        remnants: &mut Remnants,
     ) -> store::Result<HashMap<Id, Arc<Queue>>> {
         let (mut changes, mut states) = (Vec::new(), Vec::new());
         for (key, row) in std::mem::take(&mut recovered.rows) {
@@ -78,7 +83,7 @@ impl Node {
             );
         }
         for (key, row) in states {
-            if let Some(queue) = queues.get(&key.id) {
+            if let Some(queue) = queues.get(&key.id).or_else(|| remnants.for_row(self, key)) {
                 queue
                     .slot
                     .lock()
@@ -95,7 +100,12 @@ impl Node {
         Ok(queues)
     }
 
-    fn replay(&self, recovered: &Recovered, queues: &HashMap<Id, Arc<Queue>>) -> store::Result<()> {
+    fn replay(
+        &self,
+        recovered: &Recovered,
+        queues: &HashMap<Id, Arc<Queue>>,
+        remnants: &mut Remnants,
+    ) -> store::Result<()> {
         let mut last_position = Position::default();
         recovered.replay(|position, id, change, payload| {
             // Only between records: a key comes before its message, and would seem to have lapsed.
@@ -105,10 +115,15 @@ impl Node {
                 self.spill()?;
             }
             self.note_id_in_use(id);
-            if let Some(queue) = queues.get(&id) {
+            let queue = match queues.get(&id) {
+                None => remnants.for_change(self, id, change)?,
+                defined => defined,
+            };
+            if let Some(queue) = queue {
                 let mut slot = self.lock_to_change(queue);
                 slot.state
                     .replay(position, change, payload, &self.store.memory)?;
+                self.note_unsaved(queue, &mut slot);
                 self.note_resident(queue, &mut slot);
             }
             Ok(())

@@ -68,7 +68,7 @@ impl Node {
             }
             let mut slot = self.lock_to_change(&queue);
             excess = excess.saturating_sub(slot.state.backlog.unwritten_bytes());
-            if !slot.state.is_deleted() {
+            if !slot.state.is_deleted() || slot.state.has_spool() {
                 slot.state.backlog.spill(&mut writer, self.clock.now());
                 self.paged.add(&queue);
                 written.push(queue.clone());

@@ -208,7 +208,7 @@ impl Vhost {
                     definition.kind,
                     &applied.sources(definition.arguments.table()),
                 );
-                let queue = Queue::new(id, definition, settings, applied, self, now);
+                let queue = Queue::new(id, definition, node.feasible(settings), applied, self, now);
                 node.churn.created.fetch_add(1, Ordering::Relaxed);
                 owned.extend(queue.definition.owner.map(|owner| (owner, id)));
                 catalog.insert(

@@ -91,6 +91,7 @@ impl Workers {
     /// Stores everything and releases the data directory. The connections must have ended.
     pub async fn stop(mut self) {
         let node = self.node.clone();
+        node.flush_archive().await;
         node.halted.cancel();
         node.janitors.close();
         node.janitors.wait().await;
@@ -143,7 +144,7 @@ fn spawn(
 
 /// Lets connections and the journal take the processor from this thread at once. Only on Linux does
 /// a thread have a priority of its own.
-fn give_way() {
+pub(super) fn give_way() {
     if cfg!(target_os = "linux") {
         // A sandbox may forbid it, which costs only some latency.
         let _ = rustix::process::nice(UPKEEP_NICENESS);

@@ -65,14 +65,14 @@ macro_rules! number {
 }
 
 macro_rules! milliseconds {
-    ($name:expr, $field:ident, $range:expr) => {
+    ($name:expr, $($field:ident).+, $range:expr) => {
         Key {
             name: $name,
             setting: Setting::Number {
                 unit: Unit::Milliseconds,
                 range: $range,
-                get: |config| config.$field.as_millis().try_into().unwrap_or(u64::MAX),
-                set: |config, number| config.$field = Duration::from_millis(number),
+                get: |config| config.$($field).+.as_millis().try_into().unwrap_or(u64::MAX),
+                set: |config, number| config.$($field).+ = Duration::from_millis(number),
             },
         }
     };

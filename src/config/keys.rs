@@ -18,6 +18,7 @@ pub fn all() -> impl Iterator<Item = &'static Key> {
         METRICS_TLS,
         ACCESS,
         LIMITS,
+        super::archive::KEYS,
         OTHERS,
     ]
     .into_iter()

@@ -1,6 +1,7 @@
 //! The broker's settings: defaults, then files, then the environment, then whatever the caller sets.
 
 mod apply;
+mod archive;
 mod file;
 mod foreign;
 mod key;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 
+pub use self::archive::ArchiveConfig;
 pub use self::file::read_text;
 pub use self::tls::{CertLogin, LoginField, SanType, TlsConfig, TlsVersion};
 pub use self::types::{AuthMechanism, DefaultPermissions, ResourceLimit, Secret};
@@ -107,6 +109,8 @@ pub struct Config {
     pub shutdown_grace: Duration,
     /// How many bytes of messages may be parked before the oldest go.
     pub parking_max_bytes: u64,
+    /// Where history is kept.
+    pub archive: ArchiveConfig,
     /// What `leveret serve` logs. A program that embeds the broker sets up `tracing` itself.
     pub log_level: LevelFilter,
     /// Whether `leveret serve` logs a JSON object a line.
@@ -187,6 +191,7 @@ impl Config {
             consumer_timeout: Duration::from_secs(30 * 60),
             shutdown_grace: Duration::from_secs(5),
             parking_max_bytes: 1024 * MIB,
+            archive: ArchiveConfig::default(),
             log_level: LevelFilter::INFO,
             log_json: false,
             default_ip: Ipv4Addr::LOCALHOST.into(),
@@ -230,6 +235,7 @@ impl Config {
     pub fn validate(&self) -> Result<(), ConfigError> {
         keys::all()
             .try_for_each(|key| key.check(self))
+            .and_then(|()| self.archive.check())
             .map_err(ConfigError::Invalid)?;
         let problem = if self.data_dir.as_os_str().is_empty() {
             "the data directory's path is empty".into()

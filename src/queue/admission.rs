@@ -125,6 +125,7 @@ impl State {
             && !backlog.settings.refuses_unsettled_keys
         {
             backlog.enqueue(lane, (payload, *summary), persistent, context);
+            backlog.archive(payload, summary.count, context);
             return Admission::default();
         }
 
@@ -150,7 +151,10 @@ impl State {
                 charge: payload.charge.clone(),
             };
             match verdict {
-                Verdict::Take => drop(backlog.enqueue(lane, (&part, summary), persistent, context)),
+                Verdict::Take => {
+                    backlog.enqueue(lane, (&part, summary), persistent, context);
+                    backlog.archive(&part, summary.count, context);
+                }
                 Verdict::Overflow => {
                     let parcel = backlog.store(lane, (&part, summary), persistent, context);
                     backlog.bury(parcel, DeathReason::MaxLen, context);

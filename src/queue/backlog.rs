@@ -54,6 +54,7 @@ pub struct Backlog {
     pub(super) head_waits_until: Millis,
     /// How many of a quorum queue's high priority have gone since one of the normal did.
     pub(super) high_streak: u32,
+    pub(super) takes_replay: bool,
     pub(super) brake: Brake,
     pub(super) fates: Fates,
 }
@@ -78,6 +79,7 @@ impl Backlog {
             parked_excess: 0,
             head_waits_until: NEVER,
             high_streak: 0,
+            takes_replay: false,
             brake: Brake::default(),
             fates: Fates::default(),
         }

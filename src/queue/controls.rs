@@ -54,6 +54,7 @@ pub struct Job {
 pub enum JobKind {
     Redrive,
     Delete,
+    Replay,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::block::Block;
 use super::page::{self, Owner, PAGE_BYTES, PAGE_SEQS};
-use super::span::{Content, Span};
+use super::span::{Content, Span, StoredSpan};
 use crate::clock::Millis;
-use crate::store::SegmentWriter;
+use crate::store::{self, RowChanges, RowKey, SegmentWriter};
 
 /// The pages that start within one section of sequence numbers share a row.
 const SECTION_SEQS: u64 = 64 * 1024;
@@ -191,11 +191,16 @@ impl Lane {
         self.spans.insert(first, span);
     }
 
-    pub fn take_changed_sections(&mut self) -> BTreeSet<u64> {
-        std::mem::take(&mut self.changed_sections)
+    /// Adds the rows of the sections that have changed, whose keys are otherwise like `key`.
+    pub fn add_rows(&mut self, key: RowKey, rows: &mut RowChanges) {
+        for section in std::mem::take(&mut self.changed_sections) {
+            let spans: Vec<StoredSpan> = self.section(section).filter_map(Span::stored).collect();
+            let row = (!spans.is_empty()).then(|| store::encode(&spans));
+            rows.insert(RowKey { section, ..key }, row);
+        }
     }
 
-    pub fn section(&self, section: u64) -> impl Iterator<Item = &Span> {
+    fn section(&self, section: u64) -> impl Iterator<Item = &Span> {
         let seqs = section * SECTION_SEQS..(section + 1) * SECTION_SEQS;
         self.overlapping(seqs.clone())
             .filter(move |span| span.seqs().start >= seqs.start)

@@ -94,16 +94,18 @@ impl Backlog {
         self.stored.timetable.is_none()
             && self.stored.keys.is_none()
             && self.groups.is_none()
-            && self.stored.lanes.iter().all(|lane| lane.spans().is_empty())
+            && self
+                .stored
+                .all_lanes()
+                .all(|(_, lane)| lane.spans().is_empty())
     }
 
     /// The bytes that `spill` would free.
     pub fn unwritten_bytes(&self) -> usize {
         let blocks = self
             .stored
-            .lanes
-            .iter()
-            .flat_map(|lane| lane.blocks())
+            .all_lanes()
+            .flat_map(|(_, lane)| lane.blocks())
             .map(Block::footprint)
             .sum::<usize>();
         let waiting = self
@@ -131,6 +133,7 @@ impl Backlog {
     /// Moves all messages in memory to disk.
     pub fn spill(&mut self, writer: &mut SegmentWriter, now: Millis) {
         (0..self.stored.lanes.len()).for_each(|lane| self.flush_lane(lane, None, writer));
+        self.flush_spool(writer);
         self.flush_timetable(writer);
         self.flush_keys(writer, now);
         self.groups
@@ -174,7 +177,7 @@ impl Backlog {
 
     /// Each page's segment, with the bytes of it that are still needed.
     pub fn disk_use(&self) -> impl Iterator<Item = (SegmentId, usize)> {
-        let spans = self.stored.lanes.iter().flat_map(|lane| lane.spans());
+        let spans = self.stored.all_lanes().flat_map(|(_, lane)| lane.spans());
         let pages = spans.filter_map(|span| Some((span.place()?.segment(), span.live_bytes())));
         let runs = self
             .stored
@@ -188,35 +191,31 @@ impl Backlog {
     /// Plans to join the small pages at the end of each lane. Each costs memory, and a queue that
     /// shares the budget with thousands of others writes only a few messages at a time.
     pub fn plan_joins(&self) -> impl Iterator<Item = Rewrite> {
-        self.stored
-            .lanes
-            .iter()
-            .enumerate()
-            .filter_map(|(index, lane)| {
-                let pages = lane.spans().range(..lane.first_in_memory());
-                let (end_seq, mut bytes) = (pages.clone().next_back()?.seqs().end, 0);
-                // A page is copied again only with as much that is newer, so each is copied few times.
-                let joinable = pages.clone().rev().take_while(|span| {
-                    let newer = bytes;
-                    bytes += span.live_bytes();
-                    (newer == 0 || span.live_bytes() <= (2 * newer).max(TINY_PAGE_BYTES))
-                        && bytes <= PAGE_BYTES
-                        && end_seq - span.seqs().start <= PAGE_SEQS
-                });
-                let count = joinable.count();
-                (count >= JOIN_PAGES).then(|| {
-                    self.rewrite_of(
-                        index,
-                        pages.clone().skip(pages.len() - count).cloned().collect(),
-                    )
-                })
+        self.stored.all_lanes().filter_map(|(index, lane)| {
+            let pages = lane.spans().range(..lane.first_in_memory());
+            let (end_seq, mut bytes) = (pages.clone().next_back()?.seqs().end, 0);
+            // A page is copied again only with as much that is newer, so each is copied few times.
+            let joinable = pages.clone().rev().take_while(|span| {
+                let newer = bytes;
+                bytes += span.live_bytes();
+                (newer == 0 || span.live_bytes() <= (2 * newer).max(TINY_PAGE_BYTES))
+                    && bytes <= PAGE_BYTES
+                    && end_seq - span.seqs().start <= PAGE_SEQS
+            });
+            let count = joinable.count();
+            (count >= JOIN_PAGES).then(|| {
+                self.rewrite_of(
+                    index,
+                    pages.clone().skip(pages.len() - count).cloned().collect(),
+                )
             })
+        })
     }
 
     /// Plans to copy what is alive out of wasteful segments.
     pub fn plan_compaction(&self, is_wasteful: impl Fn(SegmentId) -> bool) -> Vec<Rewrite> {
         let mut rewrites = Vec::new();
-        for (index, lane) in self.stored.lanes.iter().enumerate() {
+        for (index, lane) in self.stored.all_lanes() {
             let (mut group, mut bytes): (Vec<Span>, usize) = (Vec::new(), 0);
             for span in lane.spans() {
                 let moves = span
@@ -257,14 +256,16 @@ impl Backlog {
         Rewritten(page, held): Rewritten,
         writer: &mut SegmentWriter,
     ) {
-        let (lane, seqs) = (&mut self.stored.lanes[rewrite.lane], rewrite.seqs());
+        let (lane, seqs) = (self.stored.lane_mut(rewrite.lane as u16), rewrite.seqs());
         let current = lane.overlapping(seqs.clone());
         let is_within =
             |span: &Span| seqs.start <= span.seqs().start && span.seqs().end <= seqs.end;
         if current.clone().next().is_some() && current.clone().all(is_within) {
             let place = writer.add(page, current.clone().any(Span::is_durable));
             let span = Span::covering(current, place, held).expect("a span has a live message");
-            self.cursors[rewrite.lane].watch_expiry(&span);
+            if let Some(cursor) = self.cursors.get_mut(rewrite.lane) {
+                cursor.watch_expiry(&span);
+            }
             lane.replace(seqs, span);
         }
     }

@@ -14,6 +14,7 @@ use super::cursor::Parcel;
 use super::keys::{Keys, StoredKeys};
 use super::lane::{Return, is_parking};
 use super::span::{Span, StoredSpan};
+use super::spool::is_spool_row;
 use super::stored::{Change, Fate, grow_to_hold};
 use super::stream::Log;
 use super::timetable::{StoredTimetable, Timetable};
@@ -51,6 +52,7 @@ impl State {
         rows: &mut RowChanges,
         context: &Context,
     ) {
+        self.checkpoint_spool(writer, rows);
         let backlog = &mut self.backlog;
         let keep = (!self.consumers.is_empty()).then_some(context);
         for lane in 0..backlog.stored.lanes.len() {
@@ -83,6 +85,9 @@ impl State {
         mut row: &[u8],
         segments: &Segments,
     ) -> store::Result<()> {
+        if is_spool_row(key) {
+            return self.restore_spool(key, row, segments);
+        }
         let Backlog {
             stored, cursors, ..
         } = &mut self.backlog;
@@ -184,17 +189,11 @@ impl Backlog {
     }
 
     fn add_page_rows(&mut self, index: usize, rows: &mut RowChanges) {
-        let lane = &mut self.stored.lanes[index];
-        for section in lane.take_changed_sections() {
-            let spans: Vec<StoredSpan> = lane.section(section).filter_map(Span::stored).collect();
-            let key = RowKey {
-                kind: RowKind::LanePages,
-                id: self.id,
-                lane: index as u16,
-                section,
-            };
-            rows.insert(key, (!spans.is_empty()).then(|| store::encode(&spans)));
-        }
+        let key = RowKey {
+            lane: index as u16,
+            ..RowKey::of(RowKind::LanePages, self.id)
+        };
+        self.stored.lanes[index].add_rows(key, rows);
     }
 
     fn row(&self) -> QueueRow {

@@ -14,6 +14,7 @@ use super::cursor::{Parcel, Tally};
 use super::keys::Keys;
 use super::lane::{Lane, Return};
 use super::span::Span;
+use super::spool::{SPOOL_LANE, Spool, SpoolChange};
 use super::stream::{LANE, Log, LogChange};
 use super::timetable::{Slot, Timetable};
 use crate::clock::{Millis, NEVER};
@@ -46,7 +47,9 @@ pub enum Change {
     /// The messages that were set aside first have left.
     Depart(Parcel),
     /// The payload's messages wait until they are due, and at least until `not_before`.
-    Delay { not_before: Millis },
+    Delay {
+        not_before: Millis,
+    },
     /// The waiting messages before this slot are gone.
     Release {
         before: Slot,
@@ -54,13 +57,17 @@ pub enum Change {
         body_bytes: u64,
     },
     /// These waiting messages are gone.
-    Withdraw { slots: Box<[Slot]>, body_bytes: u64 },
+    Withdraw {
+        slots: Box<[Slot]>,
+        body_bytes: u64,
+    },
     /// A pause, or news of a job.
     Control(Box<Control>),
     /// All that wait, or are set aside to come back, are gone.
     CancelWaits,
     /// The payload holds deduplication keys.
     Remember,
+    Spool(SpoolChange),
     /// Only of a stream.
     Log(LogChange),
 }
@@ -83,6 +90,7 @@ pub struct Stored {
     /// Alive, but neither ready nor out with a consumer. They leave in this order.
     pub leaving: VecDeque<(Parcel, Fate)>,
     pub keys: Option<Box<Keys>>,
+    pub spool: Option<Box<Spool>>,
     /// Only of a stream.
     pub log: Option<Box<Log>>,
     pub controls: Controls,
@@ -94,7 +102,16 @@ pub struct Stored {
 
 impl Stored {
     pub fn lane_mut(&mut self, lane: u16) -> &mut Lane {
-        grow_to_hold(&mut self.lanes, lane)
+        match (lane, &mut self.spool) {
+            (SPOOL_LANE, Some(spool)) => &mut spool.lane,
+            _ => grow_to_hold(&mut self.lanes, lane),
+        }
+    }
+
+    /// Each with its number, and the spool's too.
+    pub fn all_lanes(&self) -> impl Iterator<Item = (usize, &Lane)> {
+        let spool = self.spool.iter().map(|it| (SPOOL_LANE.into(), &it.lane));
+        self.lanes.iter().enumerate().chain(spool)
     }
 
     pub fn is_alive(&self, lane: u16, seq: u64) -> bool {
@@ -142,7 +159,9 @@ impl Stored {
     }
 
     pub fn apply(&mut self, change: &Change, payload: Option<&Payload>) {
-        let payload = || payload.expect("this change comes with a payload");
+        let (given, payload) = (payload, || {
+            payload.expect("this change comes with a payload")
+        });
         match *change {
             Change::Enqueue {
                 lane,
@@ -220,6 +239,7 @@ impl Stored {
                 }
             }
             Change::Log(ref change) => self.log.get_or_insert_default().apply(change),
+            Change::Spool(ref change) => self.spool.get_or_insert_default().apply(change, given),
             Change::Remember => self.keys.get_or_insert_default().insert(payload()),
         }
     }

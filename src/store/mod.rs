@@ -278,7 +278,7 @@ pub fn take<'a>(bytes: &mut &'a [u8], len: usize) -> Result<&'a [u8]> {
 }
 
 /// CRC-32C.
-fn checksum<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> u32 {
+pub fn checksum<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> u32 {
     let mut digest = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
     pieces.into_iter().for_each(|piece| digest.update(piece));
     digest.finalize() as u32

@@ -16,6 +16,8 @@ pub enum RowKind {
     Definition,
     QueueState,
     LanePages,
+    Spool,
+    SpoolPages,
 }
 
 /// Rows sort so that each comes after those it depends on.

@@ -39,6 +39,7 @@ pub struct JobReport {
 async fn work(runner: &mut Runner) -> Result<(), JobError> {
     match runner.kind() {
         JobKind::Redrive | JobKind::Delete => sift::run(runner).await,
+        JobKind::Replay => super::archiver::replay::run(runner).await,
     }
 }
 

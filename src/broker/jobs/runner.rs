@@ -135,7 +135,7 @@ impl Runner {
         Ok(share.clamp(1, STEP_MESSAGES as u64) as usize)
     }
 
-    fn check_running(&self) -> Result<(), JobError> {
+    pub fn check_running(&self) -> Result<(), JobError> {
         let state = &self.queue.slot.lock().state;
         let is_running = !state.is_deleted() && state.backlog.running_job(self.job.id).is_some();
         is_running
@@ -143,7 +143,7 @@ impl Runner {
             .ok_or_else(|| JobError::new("it has ended"))
     }
 
-    /// Puts messages in the job's queue, as a step that ends at `cursor`.
+    /// Puts messages from the archive in the job's queue, as a step that ends at `cursor`.
     pub fn put<'a>(
         &mut self,
         messages: impl Iterator<Item = Message<'a>>,
@@ -165,12 +165,14 @@ impl Runner {
             done: count - skipped,
             skipped,
         };
-        self.commit(
-            batch,
-            cursor,
-            |_| true,
-            |_, _, refused| step(refused.len() as u64),
-        )
+        let start = |backlog: &mut Backlog| {
+            backlog.take_replay(true);
+            true
+        };
+        self.commit(batch, cursor, start, |backlog, _, refused| {
+            backlog.take_replay(false);
+            step(refused.len() as u64)
+        })
         .map(drop)
     }
 
@@ -180,7 +182,7 @@ impl Runner {
         &mut self,
         batch: Batch,
         cursor: &impl Serialize,
-        may_start: impl FnOnce(&Backlog) -> bool,
+        may_start: impl FnOnce(&mut Backlog) -> bool,
         finish: impl FnOnce(&mut Backlog, &mut Context, &[(Ticket, Id)]) -> Step,
     ) -> Result<bool, JobError> {
         let (id, before, mut after) = (self.job.id, &self.job.progress, None);
@@ -188,7 +190,7 @@ impl Runner {
             &self.node,
             &self.queue,
             self.node.clock.now(),
-            |state, _| state.backlog.running_job(id).is_some() && may_start(&state.backlog),
+            |state, _| state.backlog.running_job(id).is_some() && may_start(&mut state.backlog),
             |state, context, refused| {
                 let step = finish(&mut state.backlog, context, refused);
                 let (done, skipped) = (before.done + step.done, before.skipped + step.skipped);

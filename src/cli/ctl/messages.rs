@@ -26,15 +26,8 @@ pub enum Verb {
     ListMessages {
         #[command(flatten)]
         selection: Selection,
-        /// How many to show
-        #[arg(long, value_name = "COUNT", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
-        limit: u32,
-        /// Start after the message with this id
-        #[arg(long, value_name = "ID")]
-        after: Option<String>,
-        /// Show headers and whole bodies, as JSON always does
-        #[arg(long)]
-        full: bool,
+        #[command(flatten)]
+        paging: Paging,
     },
     /// Count messages by where and why they failed
     #[command(visible_alias = "summary")]
@@ -91,6 +84,19 @@ pub enum Verb {
         #[arg(value_parser = name)]
         queue: String,
     },
+}
+
+#[derive(clap::Args)]
+pub struct Paging {
+    /// How many to show
+    #[arg(long, value_name = "COUNT", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    /// Start after the message with this id
+    #[arg(long, value_name = "ID")]
+    after: Option<String>,
+    /// Show headers and whole bodies, as JSON always does
+    #[arg(long)]
+    full: bool,
 }
 
 #[derive(clap::Args)]
@@ -181,12 +187,12 @@ impl Verb {
         let rate = |pace: &Pace| ("rate", pace.rate.map(|rate| rate.to_string()));
         let start = |method, path: String| ctl.api.json(method, &path, Default::default());
         match self {
-            Self::ListMessages {
-                selection,
-                limit,
-                after,
-                full,
-            } => list(ctl, &selection, limit as usize, after, full),
+            Self::ListMessages { selection, paging } => {
+                paging.list(ctl, &["origin", "reason"], |page| {
+                    let answer = ctl.api.get(&selection.path(ctl, "messages", page));
+                    answer.with_context(|| selection.cannot(ctl, "read"))
+                })
+            }
             Self::SummarizeMessages { selection } => summarize(ctl, &selection),
             Self::RedriveMessages {
                 selection,
@@ -235,51 +241,46 @@ fn switch(ctl: &Ctl, queue: &str, call: &str, done: &str) -> Result<()> {
     ctl.out.done(format!("{done} {named}"))
 }
 
-fn list(
-    ctl: &Ctl,
-    selection: &Selection,
-    limit: usize,
-    mut after: Option<String>,
-    full: bool,
-) -> Result<()> {
-    let (mut found, bar) = (Vec::new(), ctl.out.progress(Measure::Messages, None));
-    bar.set_message("found");
-    loop {
-        let limit_left = (limit - found.len()).min(PAGE_LIMIT).to_string();
-        let path = selection.path(
-            ctl,
-            "messages",
-            &[("limit", Some(limit_left)), ("after", after)],
-        );
-        let page = ctl
-            .api
-            .get(&path)
-            .with_context(|| selection.cannot(ctl, "read"))?;
-        found.extend(items(&page["items"]).cloned());
-        bar.set_position(found.len() as u64);
-        after = page["next"].as_str().map(String::from);
-        if after.is_none() || found.len() >= limit {
-            break;
+impl Paging {
+    /// `fetch` gets a page, given its part of the query.
+    pub fn list(
+        self,
+        ctl: &Ctl,
+        extra_columns: &[&str],
+        mut fetch: impl FnMut(&[(&str, Option<String>)]) -> Result<Value>,
+    ) -> Result<()> {
+        let (limit, mut after, full) = (self.limit as usize, self.after, self.full);
+        let (mut found, bar) = (Vec::new(), ctl.out.progress(Measure::Messages, None));
+        bar.set_message("found");
+        loop {
+            let limit_left = (limit - found.len()).min(PAGE_LIMIT).to_string();
+            let page = fetch(&[("limit", Some(limit_left)), ("after", after)])?;
+            found.extend(items(&page["items"]).cloned());
+            bar.set_position(found.len() as u64);
+            after = page["next"].as_str().map(String::from);
+            if after.is_none() || found.len() >= limit {
+                break;
+            }
         }
+        drop(bar);
+        if full && !ctl.out.is_json() {
+            print_in_full(&found)?;
+        } else {
+            print(ctl, &found, extra_columns)?;
+        }
+        if after.is_some() && !ctl.out.is_quiet() {
+            let last = found
+                .last()
+                .map(|item| cell(&item["id"]))
+                .unwrap_or_default();
+            eprintln!("There may be more: --after {last}");
+        }
+        Ok(())
     }
-    drop(bar);
-    if full && !ctl.out.is_json() {
-        print_in_full(&found)?;
-    } else {
-        print(ctl, &found, &["origin", "reason"])?;
-    }
-    if after.is_some() && !ctl.out.is_quiet() {
-        let last = found
-            .last()
-            .map(|item| cell(&item["id"]))
-            .unwrap_or_default();
-        eprintln!("There may be more: --after {last}");
-    }
-    Ok(())
 }
 
 /// A row for each message, with the start of its body.
-pub fn print(ctl: &Ctl, messages: &[Value], extra_columns: &[&str]) -> Result<()> {
+fn print(ctl: &Ctl, messages: &[Value], extra_columns: &[&str]) -> Result<()> {
     const SHOWN_LETTERS: usize = 60;
     if ctl.out.is_json() {
         return ctl.out.json(&messages.into());

@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod archive;
 mod jobs;
 mod lists;
 mod messages;
@@ -48,6 +49,8 @@ enum Verb {
     #[command(flatten)]
     Jobs(jobs::Verb),
     #[command(flatten)]
+    Archive(Box<archive::Verb>),
+    #[command(flatten)]
     Access(access::Verb),
     #[command(flatten)]
     Parameters(parameters::Verb),
@@ -75,6 +78,7 @@ pub fn run(args: Args) -> Result<()> {
         Verb::Streams(verb) => verb.run(&ctl),
         Verb::Messages(verb) => verb.run(&ctl),
         Verb::Jobs(verb) => verb.run(&ctl),
+        Verb::Archive(verb) => verb.run(&ctl),
         Verb::Access(verb) => verb.run(&ctl),
         Verb::Parameters(verb) => verb.run(&ctl),
     };

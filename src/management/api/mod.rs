@@ -1,5 +1,6 @@
 //! The resources under `/api/`.
 
+mod archive;
 mod bindings;
 mod channels;
 mod connections;
@@ -67,6 +68,7 @@ pub fn routes() -> Routes {
         parameters::routes,
         limits::routes,
         definitions::routes,
+        archive::routes,
     ] {
         add(&mut routes);
     }

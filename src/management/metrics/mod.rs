@@ -1,5 +1,6 @@
 //! Metrics for Prometheus, under RabbitMQ's names where it has one. As there, they need no login.
 
+mod archive;
 mod node;
 mod objects;
 mod text;

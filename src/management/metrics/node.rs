@@ -49,6 +49,7 @@ pub fn write(node: &Node, text: &mut Text) {
     objects(node, &totals, text);
     traffic(&totals, text);
     syncs(node, text);
+    super::archive::write(node, text);
 }
 
 fn syncs(node: &Node, text: &mut Text) {

@@ -147,8 +147,9 @@ async fn a_retry_can_be_brought_forward() -> Result<()> {
     let (broker, client) = TestBroker::with_client().await?;
     let arguments = table! { "x-delayed-retry-min" => HOUR, "x-message-deduplication" => true };
     let queue = client.queue(arguments).await?;
-    let keyed =
-        |label: &str| Message::to(&queue, label).headers(table! { "x-deduplication-header" => label });
+    let keyed = |label: &str| {
+        Message::to(&queue, label).headers(table! { "x-deduplication-header" => label })
+    };
     client.publish_all(["a", "b"].map(keyed)).await?;
     for _ in 0..2 {
         client.give_back(&queue, Way::Nack).await?;

@@ -39,8 +39,9 @@ async fn each_goes_to_its_own_origin_and_one_without_stays() -> Result<()> {
     let (broker, client) = TestBroker::with_client().await?;
     let (first, dead) = rejected(&client, &["a", "b"]).await?;
     let second = client.queue(table! {}).await?;
-    let failed_in =
-        |queue: &str, label| Message::to(&dead, label).headers(table! { "NServiceBus.FailedQ" => queue });
+    let failed_in = |queue: &str, label| {
+        Message::to(&dead, label).headers(table! { "NServiceBus.FailedQ" => queue })
+    };
     let others = [
         failed_in("gone", "c"),
         failed_in(&second, "d"),

@@ -1,0 +1,60 @@
+//! Writes an object and reads it back. Doing so again with the same messages changes nothing.
+
+use bytes::Bytes;
+use object_store::path::Path;
+
+use super::format::{Extent, Head};
+use super::layout::Folder;
+use super::{Archive, ArchiveError, Result};
+use crate::queue::Series;
+
+#[derive(Debug, PartialEq)]
+pub enum Placed {
+    Verified,
+    /// Other messages have that name, as when a data directory has been copied or restored.
+    NameIsTaken,
+}
+
+impl Archive {
+    pub async fn upload(&self, series: &Series, number: u64, object: Bytes) -> Result<Placed> {
+        self.place(&Folder::of(series).object(number), object).await
+    }
+
+    /// Fails unless the store answers.
+    pub async fn probe(&self, series: &Series) -> Result<()> {
+        let path = Folder::of(series).object(0);
+        self.bucket.size(&path).await.map(drop)
+    }
+
+    pub(super) async fn place(&self, path: &Path, object: Bytes) -> Result<Placed> {
+        self.bucket.create(path, object.clone()).await?;
+        let found = self.bucket.get(path).await?;
+        if found == object {
+            return Ok(Placed::Verified);
+        }
+        // An earlier try may have had another key header, or another version of zstd.
+        if let Ok(head) = Head::decode(&found) {
+            let own = Head::decode(&object).expect("it was just made");
+            if !messages_of(&head).eq(messages_of(&own)) {
+                return Ok(Placed::NameIsTaken);
+            }
+            if head.check(&found).is_ok() {
+                return Ok(Placed::Verified);
+            }
+        }
+        self.bucket.put(path, object.clone()).await?;
+        self.heads.forget(path);
+        if self.bucket.get(path).await? != object {
+            let problem = "it reads back other than it was written";
+            return Err(ArchiveError::Damaged(path.clone(), problem));
+        }
+        Ok(Placed::Verified)
+    }
+}
+
+fn messages_of(head: &Head) -> impl Iterator<Item = Extent> {
+    head.extents.iter().map(|extent| Extent {
+        stored_bytes: 0,
+        ..*extent
+    })
+}
