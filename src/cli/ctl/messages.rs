@@ -41,7 +41,7 @@ pub enum Verb {
         #[command(flatten)]
         selection: Selection,
         /// Where to move them [default: each message's origin]
-        #[arg(long, value_name = "QUEUE", value_parser = name)]
+        #[arg(long = "to-queue", value_name = "QUEUE", value_parser = name)]
         to_queue: Option<String>,
         #[command(flatten)]
         pace: Pace,
