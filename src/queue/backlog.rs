@@ -67,6 +67,7 @@ impl Backlog {
             started: now,
             groups: Groups::for_settings(&settings),
             stored: Stored {
+                lanes: Vec::from_iter(settings.stream.map(|_| Default::default())),
                 log: settings.stream.map(|_| Box::default()),
                 ..Stored::default()
             },
