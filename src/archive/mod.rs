@@ -16,6 +16,8 @@ mod retention;
 mod search;
 mod summary;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod upload;
 
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -140,6 +140,10 @@ impl Served {
         Ok(())
     }
 
+    pub fn data_dir(&self) -> &Path {
+        self.dir.path()
+    }
+
     /// Where it listens for a protocol such as `amqp/ssl`.
     pub fn addr(&self, protocol: &str) -> Result<SocketAddr> {
         let address = self.process.logged_address(&format!(" {protocol}="))?;

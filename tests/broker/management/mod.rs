@@ -3,6 +3,7 @@
 
 mod access;
 mod alarms;
+mod archive;
 mod definitions;
 mod input;
 mod policies;
