@@ -59,6 +59,7 @@ pub struct Plan {
     spans: Vec<(Span, Vec<Alike>)>,
     bytes: usize,
     now: Millis,
+    expired_before: Millis,
     /// After a crash, new messages can get the numbers that transient ones had.
     is_after_restart: bool,
 }
@@ -166,7 +167,11 @@ impl Scan {
             is_after_restart: backlog.started != self.scope.broker_started,
             ..Plan::default()
         };
-        if stage == Stage::Ready {
+        // In a stream nothing expires, and each consumer has deliveries of its own.
+        if !backlog.is_log(index) && stage != Stage::Unacked {
+            plan.expired_before = now;
+        }
+        if !backlog.is_log(index) && stage == Stage::Ready {
             plan.delivered_before = cursor.delivered_before;
         }
         let (seqs, ready) = (from..end, cursor.ready());
@@ -196,10 +201,10 @@ impl Scan {
 
     /// This blocks on the disk.
     pub fn read(&mut self, plan: Plan, segments: &Segments) -> store::Result<Sheet> {
-        let mut sheet = Sheet::default();
-        if self.scope.stage != Stage::Unacked {
-            sheet.expired_before = plan.now;
-        }
+        let mut sheet = Sheet {
+            pieces: Vec::new(),
+            expired_before: plan.expired_before,
+        };
         for (span, runs) in &plan.spans {
             let blocks = match &span.content {
                 Content::Memory { block, .. } => vec![block.clone()],

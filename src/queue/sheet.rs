@@ -24,7 +24,6 @@ pub enum MessageId {
 }
 
 /// About one page of messages.
-#[derive(Default)]
 pub struct Sheet {
     pub(super) pieces: Vec<Piece>,
     /// Messages whose deadline is before this are as good as gone.

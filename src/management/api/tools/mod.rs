@@ -109,6 +109,11 @@ fn sift(
     to_queue: Option<String>,
     rate: Option<Integer>,
 ) -> Reply<Accepted> {
+    if holder.queue.is_stream() {
+        return Err(ApiError::bad_request(
+            "only its retention removes messages from a stream; export them to copy them",
+        ));
+    }
     if stage == Stage::Unacked {
         return Err(ApiError::bad_field(
             "state",

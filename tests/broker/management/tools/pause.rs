@@ -59,3 +59,18 @@ async fn idle_consumers_make_no_room_in_a_paused_queue() -> Result<()> {
     assert_eq!(acked, [true, false, false]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_paused_stream_delivers_once_it_is_resumed() -> Result<()> {
+    let (broker, client) = TestBroker::with_client().await?;
+    let stream = client.queue(table! { "x-queue-type" => "stream" }).await?;
+    let tools = broker.tools(&stream)?;
+    client.prefetch(10).await?;
+    let mut inbox = client.consume(&stream).await?;
+    switch(&tools, "pause", "paused").await?;
+    client.fill(&stream, ["m"]).await?;
+    inbox.expect_silence().await?;
+    switch(&tools, "resume", "running").await?;
+    assert_eq!(inbox.exactly(1).await?, ["m"]);
+    Ok(())
+}

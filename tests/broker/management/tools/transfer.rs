@@ -207,3 +207,41 @@ async fn an_import_tells_what_a_full_queue_refused() -> Result<()> {
     answer.assert_refusal(400, "refused 2 messages, and took 1");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_stream_can_be_read_and_filled_but_gives_nothing_up() -> Result<()> {
+    let (broker, client) = TestBroker::restartable(Stop::Kill, Sizes::TINY).await?;
+    let stream = client.queue(table! { "x-queue-type" => "stream" }).await?;
+    client
+        .publish_all(numbered(&stream, 0..300).map(|it| it.expiration(0)))
+        .await?;
+    let (broker, client) = broker.restart().await?;
+    let (tools, (_, dead)) = (broker.tools(&stream)?, rejected(&client, &["dead"]).await?);
+    assert_eq!(tools.labels("").await?, numbers(0..300));
+    assert_eq!(tools.items("id=0-7").await?[0]["redelivered"], false);
+    assert_eq!(
+        tools
+            .import(tools.export("header.odd=1").await?)
+            .await?
+            .body["count"],
+        150
+    );
+    assert_eq!(
+        broker
+            .tools(&dead)?
+            .redrive(json!({ "to_queue": stream }))
+            .await?,
+        (1, 0)
+    );
+    assert_eq!(tools.labels("id=0-450").await?, ["dead"]);
+    tools
+        .send("DELETE", "messages", "")
+        .await?
+        .assert_refusal(400, "stream");
+    tools
+        .send("POST", "redrive", "")
+        .await?
+        .assert_refusal(400, "stream");
+    assert_eq!(tools.get("summary").await?[0]["count"], 450);
+    Ok(())
+}
