@@ -81,6 +81,7 @@ def use_the_tools(subject: Subject, count: int, pool: ThreadPoolExecutor) -> Sam
     expect("the first page", len(json.loads(page)["items"]), min(count, 100))
     yield "first-page", Sample(seconds, size=count)
 
+    broker.evict_from_page_cache()
     seconds, rows = ctl(subject, "summarize_messages", DEAD)
     expect("the summary", sum(row["count"] for row in rows), count)
     yield "summary", Sample(seconds, size=count)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from bench import measures, timing
+from bench.incident import INCIDENT
 from bench.management import MANAGEMENT
 from bench.model import Row, Trial, Unit
 
@@ -234,4 +235,5 @@ SECTIONS = {
     "steady": STEADY,
     "time": timing.TRIALS,
     "management": MANAGEMENT,
+    "incident": INCIDENT,
 }
