@@ -90,6 +90,10 @@ impl Exchange {
         })
     }
 
+    pub fn alternate(&self) -> Option<Box<str>> {
+        self.alternate.read().clone()
+    }
+
     /// For a delayed exchange, how many messages are waiting and how many are parked.
     pub fn delayed_and_parked(&self, now: Millis) -> Option<(u64, u64)> {
         let stats = self.store.as_ref().filter(|_| self.is_delayed)?.stats(now);

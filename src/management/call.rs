@@ -12,11 +12,11 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tracing::{info, warn};
 
-use super::Api;
 use super::error::{ApiError, Reply};
 use super::json::MAX_NAME_BYTES;
 use super::output::Done;
 use super::rates::Baseline;
+use super::{Api, session};
 use crate::access::{Credentials, GUEST, Rights, log_in};
 use crate::broker::{Client, Editor, Node, Vhost};
 use crate::catalog::{Listed, Permission, User};
@@ -73,7 +73,12 @@ impl Call {
         }
         let ConnectInfo(peer) = (head.extensions.remove::<ConnectInfo<Peer>>())
             .expect("the listener describes the peer");
-        let user = authenticate(&api.node, &peer, &head.headers)?;
+        let user = authenticate(api, &peer, &head.headers).map_err(|error| {
+            match head.headers.contains_key("x-requested-with") {
+                true => error.without_prompt(),
+                false => error,
+            }
+        })?;
         let segments = RawPathParams::from_request_parts(head, &()).await;
         let call = Self {
             api: api.clone(),
@@ -270,7 +275,16 @@ fn is_addressed_locally(headers: &HeaderMap) -> bool {
     })
 }
 
-fn authenticate(node: &Node, peer: &Peer, headers: &HeaderMap) -> Reply<User> {
+fn authenticate(api: &Api, peer: &Peer, headers: &HeaderMap) -> Reply<User> {
+    let node = &api.node;
+    if !headers.contains_key(AUTHORIZATION)
+        && let Some(token) = session::token_in(headers)
+    {
+        let user = api
+            .sessions
+            .user_of(token, &node.entries.read(), peer, node.clock.now());
+        return user.ok_or_else(|| ApiError::login_needed("The session has ended"));
+    }
     let basic = || {
         let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         BASE64_STANDARD

@@ -16,9 +16,9 @@ pub type Reply<T> = Result<T, ApiError>;
 pub struct ApiError {
     #[serde(skip)]
     status: StatusCode,
-    /// Whether to make a browser ask for a login.
+    /// How to log in, if that is what is missing.
     #[serde(skip)]
-    challenges: bool,
+    challenge: Option<&'static str>,
     error: &'static str,
     pub reason: String,
 }
@@ -27,7 +27,7 @@ impl ApiError {
     pub fn new(status: StatusCode, error: &'static str, reason: impl Into<String>) -> Self {
         Self {
             status,
-            challenges: false,
+            challenge: None,
             error,
             reason: reason.into(),
         }
@@ -48,9 +48,15 @@ impl ApiError {
 
     pub fn login_needed(reason: &str) -> Self {
         Self {
-            challenges: true,
+            challenge: Some("Basic realm=\"Leveret\", charset=\"UTF-8\""),
             ..Self::refused(reason)
         }
+    }
+
+    /// A browser asks for a password by itself unless the scheme is one that it does not know.
+    pub fn without_prompt(mut self) -> Self {
+        self.challenge = self.challenge.and(Some("Session"));
+        self
     }
 
     pub fn not_found() -> Self {
@@ -85,8 +91,7 @@ impl From<AmqpError> for ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut response = Json::of(&self).with_status(self.status).respond();
-        if self.challenges {
-            let challenge = HeaderValue::from_static("Basic realm=\"Leveret\", charset=\"UTF-8\"");
+        if let Some(challenge) = self.challenge.map(HeaderValue::from_static) {
             response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
         }
         response

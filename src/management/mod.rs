@@ -1,10 +1,13 @@
-//! The HTTP interface: RabbitMQ's management API, and probes for an orchestrator.
+//! The HTTP interface: RabbitMQ's management API, the console, and probes for an orchestrator.
 //!
 //! `routes` holds what all routes share, and `api` has a file for each resource.
 
 mod api;
 mod call;
+mod console;
 mod error;
+mod flow;
+mod history;
 mod input;
 mod json;
 pub mod metrics;
@@ -12,6 +15,7 @@ mod openapi;
 mod output;
 mod rates;
 mod routes;
+mod session;
 mod stream;
 
 use std::sync::Arc;
@@ -19,10 +23,14 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use uuid::Uuid;
 
 pub use self::api::load_definitions;
+use self::history::History;
 use self::rates::Rates;
+use self::session::Sessions;
 use crate::broker::Node;
 use crate::peer::Endpoint;
 
@@ -35,6 +43,8 @@ struct Api {
     node: Arc<Node>,
     endpoints: Vec<Endpoint>,
     rates: Rates,
+    history: Mutex<History>,
+    sessions: Sessions,
     permits: Semaphore,
 }
 
@@ -47,9 +57,14 @@ pub fn router(
         node: node.clone(),
         endpoints: endpoints.into(),
         rates: Rates::new(node.clock.now()),
+        history: Mutex::default(),
+        sessions: Sessions::new(Uuid::new_v4().as_bytes()),
         permits: Semaphore::new(CONCURRENT_REQUESTS),
     });
-    let router = api::routes().into_router(&api).merge(probes(node));
+    let router = api::routes()
+        .into_router(&api)
+        .merge(probes(node))
+        .merge(console::router());
     (router, rates::keep_sampling(api))
 }
 

@@ -134,6 +134,8 @@ struct Shape {
     /// With `page`: keeps the items whose names contain this, in any case.
     name: Option<String>,
     use_regex: Option<Flag>,
+    /// Keeps the items that have this, in any case, in a string among their `columns`.
+    search: Option<String>,
 }
 
 impl Call {
@@ -156,24 +158,40 @@ impl Call {
     /// Unless the query sorts, only the items on its page are given a `view`.
     pub fn list_with<T, V: Serialize>(
         &self,
+        items: Vec<T>,
+        name: impl Fn(&T) -> Cow<str>,
+        view: impl Fn(&T) -> V,
+    ) -> Reply<Listing<V>> {
+        self.list_sorting(items, name, |_, _| None, view)
+    }
+
+    /// As `list_with`, where `quick_key` can sort by some fields without a view.
+    pub fn list_sorting<T, V: Serialize>(
+        &self,
         mut items: Vec<T>,
         name: impl Fn(&T) -> Cow<str>,
+        quick_key: impl Fn(&T, &str) -> Option<SortKey>,
         view: impl Fn(&T) -> V,
     ) -> Reply<Listing<V>> {
         let (Query(shape), total_count) = (Query::<Shape>::read(self, &[])?, items.len());
         if let Some(filter) = shape.name_filter()? {
             items.retain(|item| filter.matches(&name(item)));
         }
+        let columns = Columns::parse(shape.columns.as_deref());
+        if let Some(text) = shape.search.as_deref().map(str::to_lowercase) {
+            items.retain(|item| columns.mention(&view(item), &text));
+        }
         match shape.sort.as_deref() {
             None | Some("") => {}
-            Some(path) => items.sort_by_cached_key(|item| SortKey::of(&view(item), path)),
+            Some(path) => items.sort_by_cached_key(|item| {
+                quick_key(item, path).unwrap_or_else(|| SortKey::of(&view(item), path))
+            }),
         }
         if Flag::is_set(shape.sort_reverse) {
             items.reverse();
         }
         let mut out = Vec::new();
         let shown = shape.open_page(&items, total_count, &mut out)?;
-        let columns = Columns::parse(shape.columns.as_deref());
         out.push(b'[');
         for (index, item) in shown.iter().enumerate() {
             out.extend((index > 0).then_some(b','));
@@ -280,6 +298,20 @@ impl<'a> Columns<'a> {
         }
     }
 
+    fn mention(&self, view: &impl Serialize, lowercase: &str) -> bool {
+        fn within(value: &serde_json::Value, text: &str) -> bool {
+            match value {
+                serde_json::Value::String(own) => own.to_lowercase().contains(text),
+                serde_json::Value::Array(items) => items.iter().any(|it| within(it, text)),
+                serde_json::Value::Object(fields) => fields.values().any(|it| within(it, text)),
+                _ => false,
+            }
+        }
+        let mut json = Vec::new();
+        self.write(view, &mut json);
+        serde_json::from_slice(&json).is_ok_and(|value| within(&value, lowercase))
+    }
+
     fn narrow(&self, json: &[u8], out: &mut Vec<u8>) {
         if self.0.is_empty() || !json.starts_with(b"{") {
             return out.extend_from_slice(json);
@@ -301,7 +333,7 @@ impl<'a> Columns<'a> {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum SortKey {
+pub enum SortKey {
     Absent,
     /// In thousandths, as no rate is finer.
     Number(i128),

@@ -24,9 +24,14 @@ const INTERVAL: Duration = Duration::from_secs(5);
 pub struct Sample {
     taken: Millis,
     /// Of queues, exchanges and channels.
-    counts: HashMap<Id, Counts>,
+    pub counts: HashMap<Id, Counts>,
     /// Of queues: all their messages, the ready and the unacknowledged.
     pub depths: HashMap<Id, [u64; 3]>,
+    pub vhost_depths: HashMap<Box<str>, [u64; 3]>,
+    /// Of queues: how many dead letters the storm brake has held back.
+    pub braked: HashMap<Id, u64>,
+    /// Those that may have counted something since the sample before.
+    pub active_queues: Vec<Id>,
     /// Of connections: bytes received and sent.
     pub bytes: HashMap<Id, [u64; 2]>,
     pub vhosts: HashMap<Box<str>, Totals>,
@@ -84,6 +89,9 @@ pub(super) async fn keep_sampling(api: Arc<Api>) {
             };
             samples[1] = (sample, now);
         }
+        let [(before, _), (after, _)] = api.rates.0.lock().clone();
+        api.history.lock().record(&before, &after, now);
+        drop((before, after));
         is_first = false;
         tokio::time::sleep(INTERVAL).await;
     }
@@ -104,13 +112,22 @@ impl Sample {
             }
         };
         for vhost in node.vhosts() {
+            let mut sums = [0; 3];
             for queue in vhost.queues() {
                 let stats = queue.stats(now);
+                sums = std::array::from_fn(|index| sums[index] + stats.depths()[index]);
+                if stats.fates.braked > 0 {
+                    sample.braked.insert(queue.id, stats.fates.braked);
+                }
+                if now < stats.last_active + 2 * INTERVAL.as_millis() as Millis {
+                    sample.active_queues.push(queue.id);
+                }
                 keep(queue.id, stats.counts);
                 if stats.messages() > 0 {
                     sample.depths.insert(queue.id, stats.depths());
                 }
             }
+            sample.vhost_depths.insert(vhost.name.clone(), sums);
             vhost
                 .exchanges()
                 .iter()

@@ -139,10 +139,18 @@ fn all_implicit(vhost: &Vhost) -> Vec<BindingSpec> {
         .collect()
 }
 
-fn list(call: &Call, (): ()) -> Reply<Listing<BindingView>> {
+#[derive(Deserialize, JsonSchema)]
+struct Kinds {
+    /// Leaves out those of the default exchange.
+    explicit: Option<Flag>,
+}
+
+fn list(call: &Call, Query(kinds): Query<Kinds>) -> Reply<Listing<BindingView>> {
     let all = |vhost: Arc<Vhost>| {
-        all_implicit(&vhost)
+        let implicit = (!Flag::is_set(kinds.explicit)).then(|| all_implicit(&vhost));
+        implicit
             .into_iter()
+            .flatten()
             .chain(sorted(vhost.bindings(), Some(&vhost.name)))
     };
     listing(call, call.vhosts()?.into_iter().flat_map(all).collect())

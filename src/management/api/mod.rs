@@ -1,12 +1,15 @@
 //! The resources under `/api/`.
 
 mod archive;
+mod attention;
 mod bindings;
 mod channels;
 mod connections;
 mod definitions;
 mod exchanges;
+mod flow;
 mod health;
+mod history;
 mod jobs;
 mod limits;
 mod messages;
@@ -15,7 +18,9 @@ mod overview;
 mod parameters;
 mod permissions;
 mod policies;
+mod queue_order;
 mod queues;
+mod session;
 mod settings;
 mod streams;
 mod tools;
@@ -68,6 +73,10 @@ pub fn routes() -> Routes {
         parameters::routes,
         limits::routes,
         definitions::routes,
+        session::routes,
+        history::routes,
+        attention::routes,
+        flow::routes,
         archive::routes,
     ] {
         add(&mut routes);

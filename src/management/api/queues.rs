@@ -170,14 +170,23 @@ pub fn find_to(call: &Call, right: Right) -> Reply<(Arc<Vhost>, Arc<Queue>)> {
     Ok((vhost, queue))
 }
 
-fn list(call: &Call, (): ()) -> Reply<Listing<QueueView>> {
+#[derive(Deserialize, JsonSchema)]
+struct Kind {
+    /// `classic`, `quorum` or `stream`.
+    #[schemars(with = "Option<String>")]
+    r#type: Option<QueueType>,
+}
+
+fn list(call: &Call, Query(kind): Query<Kind>) -> Reply<Listing<QueueView>> {
     let (vhosts, baseline) = (call.vhosts()?, call.baseline());
     let queues = vhosts
         .iter()
         .flat_map(|vhost| by_name(vhost).into_iter().map(move |queue| (vhost, queue)));
-    call.list_with(
-        queues.collect(),
+    let is_wanted = |queue: &Queue| kind.r#type.is_none_or(|it| it == queue.definition.kind);
+    call.list_sorting(
+        queues.filter(|(_, queue)| is_wanted(queue)).collect(),
         |(_, queue)| queue.name().into(),
+        |(_, queue), field| super::queue_order::sort_key(&baseline, queue, field),
         |(vhost, queue)| view(call, &baseline, vhost, queue),
     )
 }

@@ -4,6 +4,7 @@
 mod access;
 mod alarms;
 mod archive;
+mod console;
 mod definitions;
 mod input;
 mod policies;
