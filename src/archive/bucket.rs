@@ -26,6 +26,9 @@ const CONCURRENT_DELETES: usize = 16;
 /// Uploads are tried again without end by their caller, and a search should fail soon.
 const RETRIES: usize = 2;
 const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
+/// A request may take this long, and longer for its size, so that a slow link still gets through.
+const PATIENCE: Duration = Duration::from_secs(30);
+const SLOWEST_BYTES_PER_SECOND: u64 = 128 * 1024;
 
 pub struct Bucket {
     url: Url,
@@ -56,15 +59,34 @@ impl Bucket {
         Ok(&**store)
     }
 
+    /// Makes one request, which carries about `bytes`.
+    async fn ask<'a, T, F: Future<Output = object_store::Result<T>>>(
+        &'a self,
+        bytes: u64,
+        request: impl FnOnce(&'a dyn ObjectStore) -> F,
+    ) -> Result<object_store::Result<T>> {
+        let patience = PATIENCE + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND);
+        let asking = async { Ok(request(self.store().await?).await) };
+        tokio::time::timeout(patience, asking)
+            .await
+            .unwrap_or_else(|_| {
+                let cause = format!("the store has not answered in {} s", patience.as_secs());
+                Err(ArchiveError::Unavailable(cause))
+            })
+    }
+
     pub async fn put(&self, path: &Path, bytes: Bytes) -> Result<()> {
-        let outcome = self.store().await?.put(path, bytes.into()).await;
-        outcome.map(drop).map_err(unavailable)
+        let putting = self.ask(bytes.len() as u64, |store| store.put(path, bytes.into()));
+        putting.await?.map(drop).map_err(unavailable)
     }
 
     /// Leaves an object of that name as it is.
     pub async fn create(&self, path: &Path, bytes: Bytes) -> Result<()> {
-        let (store, mode) = (self.store().await?, PutMode::Create.into());
-        match store.put_opts(path, bytes.clone().into(), mode).await {
+        let (payload, mode) = (bytes.clone().into(), PutMode::Create.into());
+        let putting = self.ask(bytes.len() as u64, |store| {
+            store.put_opts(path, payload, mode)
+        });
+        match putting.await? {
             Ok(_) | Err(Error::AlreadyExists { .. }) => Ok(()),
             // With AWS_CONDITIONAL_PUT=disabled, for a service that lacks it.
             Err(Error::NotImplemented { .. }) => match self.size(path).await? {
@@ -76,16 +98,18 @@ impl Bucket {
     }
 
     pub async fn size(&self, path: &Path) -> Result<Option<u64>> {
-        match self.store().await?.head(path).await {
+        match self.ask(0, |store| store.head(path)).await? {
             Ok(meta) => Ok(Some(meta.size)),
             Err(Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(unavailable(error)),
         }
     }
 
-    pub async fn get(&self, path: &Path) -> Result<Bytes> {
-        let store = self.store().await?;
-        match async { store.get(path).await?.bytes().await }.await {
+    pub async fn get(&self, path: &Path, expected_bytes: u64) -> Result<Bytes> {
+        let getting = self.ask(expected_bytes, |store| async {
+            store.get(path).await?.bytes().await
+        });
+        match getting.await? {
             Err(Error::NotFound { .. }) => Err(ArchiveError::Missing(path.clone())),
             outcome => outcome.map_err(unavailable),
         }
@@ -93,15 +117,19 @@ impl Bucket {
 
     /// Gives less where the object ends sooner.
     pub async fn get_range(&self, path: &Path, range: Range<u64>) -> Result<Bytes> {
-        if range.is_empty() {
+        let Range { start, end } = range;
+        if start >= end {
             return Ok(Bytes::new());
         }
-        match self.store().await?.get_range(path, range.clone()).await {
+        match self
+            .ask(end - start, |store| store.get_range(path, range))
+            .await?
+        {
             Ok(bytes) => Ok(bytes),
             Err(Error::NotFound { .. }) => Err(ArchiveError::Missing(path.clone())),
             // A range past the end has no error of its own.
             Err(error) => match self.size(path).await {
-                Ok(Some(size)) if size <= range.start => Ok(Bytes::new()),
+                Ok(Some(size)) if size <= start => Ok(Bytes::new()),
                 _ => Err(unavailable(error)),
             },
         }
@@ -109,16 +137,18 @@ impl Bucket {
 
     /// The objects and folders right inside a folder.
     pub async fn list(&self, folder: &Path) -> Result<ListResult> {
-        let listing = self.store().await?.list_with_delimiter(Some(folder)).await;
-        let listing = listing.map_err(unavailable)?;
+        let listing = self.ask(0, |store| store.list_with_delimiter(Some(folder)));
+        let listing = listing.await?.map_err(unavailable)?;
         self.count_pages(listing.objects.len() + listing.common_prefixes.len());
         Ok(listing)
     }
 
-    /// The objects inside a folder whose paths sort after `after`.
+    /// The objects inside a folder whose paths sort after `after`, which must be inside it too.
     pub async fn list_after(&self, folder: &Path, after: &Path) -> Result<Vec<ObjectMeta>> {
-        let listing = self.store().await?.list_with_offset(Some(folder), after);
-        let objects: Vec<_> = listing.try_collect().await.map_err(unavailable)?;
+        let listing = self.ask(0, |store| {
+            store.list_with_offset(Some(folder), after).try_collect()
+        });
+        let objects: Vec<_> = listing.await?.map_err(unavailable)?;
         self.count_pages(objects.len());
         Ok(objects)
     }
@@ -130,7 +160,7 @@ impl Bucket {
 
     pub async fn delete(&self, paths: Vec<Path>) -> Result<()> {
         let deletes = futures_util::stream::iter(paths).map(|path| async move {
-            match self.store().await?.delete(&path).await {
+            match self.ask(0, |store| store.delete(&path)).await? {
                 Ok(()) | Err(Error::NotFound { .. }) => Ok(()),
                 Err(error) => Err(unavailable(error)),
             }
@@ -180,6 +210,8 @@ fn open(url: &Url, config: &ArchiveConfig) -> anyhow::Result<Box<dyn ObjectStore
     let is_plain = endpoint.is_some_and(|endpoint| endpoint.starts_with("http://"));
     use AmazonS3ConfigKey::{AccessKeyId, Client, Region, S3Endpoint, SecretAccessKey};
     for (key, value) in [
+        // `Bucket::ask` has the limit that counts.
+        (Client(ClientConfigKey::Timeout), Some("1day")),
         (S3Endpoint, endpoint),
         (
             Client(ClientConfigKey::AllowHttp),

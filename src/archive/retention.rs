@@ -82,7 +82,7 @@ impl Archive {
         progress_of: &impl Fn(&Series) -> Option<Progress>,
     ) -> Result<Millis> {
         let path = &object.location;
-        let rule = serde_json::from_slice::<Rule>(&self.bucket.get(path).await?);
+        let rule = serde_json::from_slice::<Rule>(&self.bucket.get(path, object.size).await?);
         let rule = named(path, rule.map_err(|_| "it is not a rule of retention"))?;
         let series = Series {
             vhost: rule.vhost,

@@ -164,11 +164,14 @@ impl Archive {
         wanted: Range<u64>,
     ) -> Result<Vec<u64>> {
         let path = folder.shelf(shelf);
-        let after = match wanted.start.checked_sub(1) {
-            Some(before) if before / OBJECTS_PER_SHELF == shelf => folder.object(before),
-            _ => path.clone(),
+        let objects = match wanted.start.checked_sub(1) {
+            Some(before) if before / OBJECTS_PER_SHELF == shelf => {
+                self.bucket
+                    .list_after(&path, &folder.object(before))
+                    .await?
+            }
+            _ => self.bucket.list(&path).await?.objects,
         };
-        let objects = self.bucket.list_after(&path, &after).await?;
         let mut numbers: Vec<u64> = (objects.iter())
             .filter_map(|object| number_in(&object.location, ".messages"))
             .filter(|number| wanted.contains(number) && number / OBJECTS_PER_SHELF == shelf)

@@ -28,7 +28,8 @@ impl Archive {
 
     pub(super) async fn place(&self, path: &Path, object: Bytes) -> Result<Placed> {
         self.bucket.create(path, object.clone()).await?;
-        let found = self.bucket.get(path).await?;
+        let len = object.len() as u64;
+        let found = self.bucket.get(path, len).await?;
         if found == object {
             return Ok(Placed::Verified);
         }
@@ -44,7 +45,7 @@ impl Archive {
         }
         self.bucket.put(path, object.clone()).await?;
         self.heads.forget(path);
-        if self.bucket.get(path).await? != object {
+        if self.bucket.get(path, len).await? != object {
             let problem = "it reads back other than it was written";
             return Err(ArchiveError::Damaged(path.clone(), problem));
         }

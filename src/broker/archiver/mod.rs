@@ -12,6 +12,7 @@ mod uploader;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -36,6 +37,8 @@ use crate::queue::Series;
 
 /// The bytes of messages that all uploads together work on.
 const UPLOAD_ROOM_BYTES: usize = 64 << 20;
+/// Between two tries of a store that fails.
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const BLOCKING_THREADS: usize = 32;
 const CONCURRENT_SEARCHES: usize = 16;
 

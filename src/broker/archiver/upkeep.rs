@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use tracing::warn;
 
-use super::{Archiver, Task};
+use super::{Archiver, LONGEST_PAUSE, Task};
 use crate::archive::Sweeper;
 use crate::broker::Node;
 use crate::queue::{Progress, Series};
@@ -54,8 +54,9 @@ impl Archiver {
             let (cluster, now) = (node.cluster_id(), node.clock.now());
             let progress_of = |series: &Series| self.progress_of(node, series);
             let sweeping = self.archive.sweep(&mut sweeper, &cluster, now, progress_of);
-            self.report(Task::Sweep, sweeping.await.err().as_ref());
-            tokio::time::sleep(node.config.archive.upload_interval).await;
+            let (error, interval) = (sweeping.await.err(), node.config.archive.upload_interval);
+            self.report(Task::Sweep, error.as_ref());
+            tokio::time::sleep(error.map_or(interval, |_| interval.min(LONGEST_PAUSE))).await;
         }
     }
 

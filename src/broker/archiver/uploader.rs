@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tracing::warn;
 
-use super::{Archiver, Task, UPLOAD_ROOM_BYTES};
+use super::{Archiver, LONGEST_PAUSE, Task, UPLOAD_ROOM_BYTES};
 use crate::archive::{self, Archive, ArchiveError, Placed};
 use crate::broker::queue::Slot;
 use crate::broker::{Node, Queue};
@@ -22,7 +22,6 @@ const CATCH_UP_FACTOR: usize = 4;
 /// What an upload counts as at least, which limits how many are under way.
 const LEAST_UPLOAD_BYTES: usize = 2 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 enum Step {
     Upload,
@@ -84,8 +83,8 @@ impl Uploader {
 
     async fn run(self) {
         let (archiver, task) = (self.archiver(), Task::Upload(self.queue.id));
-        let mut pause = None;
-        while let Some((step, series, progress)) = self.next_step() {
+        let (mut pause, mut tried_at) = (None, self.node.clock.now());
+        while let Some((step, series, progress)) = self.next_step(tried_at) {
             let attempt = async {
                 // Nothing is compressed for a store that is still down.
                 if pause.is_some() {
@@ -102,7 +101,8 @@ impl Uploader {
                 archiver.flushing.run_until_cancelled(waiting).await;
                 continue;
             }
-            let is_last_try = archiver.flushing.is_cancelled();
+            let is_final = archiver.flushing.is_cancelled();
+            tried_at = self.node.clock.now();
             let error = attempt.await.err();
             if let Some(ArchiveError::Local(error)) = &error {
                 return self.node.fail(error);
@@ -110,7 +110,7 @@ impl Uploader {
             archiver.report(task, error.as_ref());
             pause = error.map(|_| pause.map_or(FIRST_PAUSE, |last| LONGEST_PAUSE.min(2 * last)));
             match pause {
-                Some(_) if is_last_try => return,
+                Some(_) if is_final => return,
                 Some(pause) => {
                     let resting = tokio::time::sleep(pause);
                     archiver.flushing.run_until_cancelled(resting).await;
@@ -121,7 +121,7 @@ impl Uploader {
     }
 
     /// Nothing once the spool needs no more, upon which the task must end.
-    fn next_step(&self) -> Option<(Step, Series, Progress)> {
+    fn next_step(&self, since: Millis) -> Option<(Step, Series, Progress)> {
         let (archiver, config) = (self.archiver(), &self.node.config.archive);
         let mut slot = self.queue.slot.lock();
         let Some(spool) = slot.state.spool().filter(|spool| spool.has_work()) else {
@@ -133,10 +133,8 @@ impl Uploader {
         let (_, bytes) = spool.measure(config.object_size);
         let (progress, now) = (spool.progress().clone(), self.node.clock.now());
         // If the clock has been set back, the oldest seems to come from the future.
-        let due = spool.oldest().map(|oldest| match oldest <= now {
-            true => oldest + config.upload_interval.as_millis() as Millis,
-            false => 0,
-        });
+        let interval_ms = config.upload_interval.as_millis() as Millis;
+        let due = spool.oldest().map(|oldest| oldest.min(since) + interval_ms);
         let is_pressing = progress.sealed_end.is_some()
             || bytes >= config.object_size
             || archiver.flushing.is_cancelled();

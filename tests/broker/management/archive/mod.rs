@@ -138,7 +138,7 @@ impl Keeper {
     }
 
     async fn metric(&self, name: &str) -> Result<f64> {
-        let mut socket = Wire::connect(self.broker.addr("metrics")?).await?;
+        let mut socket = Wire::connect(self.broker.addr("http/prometheus")?).await?;
         socket.write(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
         let text = String::from_utf8(socket.read_to_end().await?)?;
         let prefix = format!("leveret_archive_{name} ");
