@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 
 use leveret_codec::ReplyCode;
+use serde::{Deserialize, Serialize};
 
 /// A reply text travels as a short string.
 const MAX_REPLY_TEXT_LEN: usize = 255;
@@ -11,7 +12,8 @@ const ELLIPSIS: &str = "...";
 /// A refusal to send to the peer. [`ReplyCode::closes_connection`] gives its scope.
 ///
 /// Boxed, so that the `Result`s of the fast path stay small.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "(u16, String)", into = "(u16, String)")]
 pub struct AmqpError(Box<Refusal>);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,6 +52,13 @@ impl AmqpError {
         frame_error => FrameError,
     }
 
+    pub fn no_majority() -> Self {
+        Self::new(
+            ReplyCode::ResourceError,
+            "this node cannot reach a majority of the cluster",
+        )
+    }
+
     pub fn code(&self) -> ReplyCode {
         self.0.code
     }
@@ -84,6 +93,21 @@ impl fmt::Display for AmqpError {
 }
 
 impl std::error::Error for AmqpError {}
+
+impl From<(u16, String)> for AmqpError {
+    fn from((code, text): (u16, String)) -> Self {
+        Self::new(
+            ReplyCode::from_code(code).unwrap_or(ReplyCode::InternalError),
+            text,
+        )
+    }
+}
+
+impl From<AmqpError> for (u16, String) {
+    fn from(error: AmqpError) -> Self {
+        (error.0.code.code(), error.0.text)
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -21,6 +21,7 @@ mod arguments;
 mod broker;
 mod catalog;
 mod clock;
+mod cluster;
 mod config;
 mod death;
 mod error;
@@ -44,6 +45,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::broker::{Node, Workers};
+use crate::cluster::Cluster;
 pub use crate::config::{
     ArchiveConfig, AuthMechanism, CertLogin, Config, ConfigError, DefaultPermissions, LoginField,
     ResourceLimit, SanType, Secret, TlsConfig, TlsVersion,
@@ -65,14 +67,16 @@ pub enum Error {
     /// An address cannot be bound.
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
-    /// A read, write or sync failed while it ran. Nothing was confirmed that is not on disk.
-    #[error("storage failed: {0}")]
+    /// A read, write or sync failed while it ran, or it could not join its cluster. Nothing was
+    /// confirmed that is not on disk.
+    #[error("{0}")]
     Failed(String),
 }
 
 /// A running broker. Dropping it starts a clean stop, without waiting for it.
 pub struct Broker {
     node: Arc<Node>,
+    cluster: Option<Arc<Cluster>>,
     amqp_addr: SocketAddr,
     http_addr: SocketAddr,
     endpoints: Vec<Endpoint>,
@@ -81,18 +85,24 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Recovers what the data directory holds, and returns once clients can connect.
+    /// Recovers what the data directory holds, and returns once clients can connect. A node of a
+    /// cluster answers them once it has reached a majority.
     pub async fn start(config: Config) -> Result<Self, Error> {
         config.validate()?;
         let runtime = Handle::current();
         let opened = tokio::task::spawn_blocking(move || open(config, runtime)).await;
-        let (node, workers) = opened.map_err(|error| Error::Failed(error.to_string()))??;
-        let listeners = Listeners::bind(&node.config)?;
+        let (node, workers, cluster) =
+            opened.map_err(|error| Error::Failed(error.to_string()))??;
+        let mut listeners = Listeners::bind(&node.config)?;
         let endpoints = listeners.endpoints();
         let (amqp_addr, http_addr) = (listeners.amqp[0].addr, listeners.http[0].addr);
 
         // HTTP outlasts AMQP, so that probes and scrapes see the stop.
         let (mut beside, stop_beside) = (JoinSet::new(), CancellationToken::new());
+        let _tunnels = cluster
+            .as_ref()
+            .zip(listeners.cluster.pop())
+            .map(|(cluster, listener)| cluster.start(listener));
         let (api, sampling) = management::router(&node, &endpoints);
         let metrics = management::metrics::router(node.clone()).merge(management::probes(&node));
         let sampling = stop_beside.clone().run_until_cancelled_owned(sampling);
@@ -109,17 +119,28 @@ impl Broker {
                 .run_until_cancelled_owned(tls.clone().follow_files());
             beside.spawn(async { following.await.unwrap_or_default() });
         }
-        let amqp = listeners.amqp.into_iter();
-        let connections =
-            JoinSet::from_iter(amqp.map(|listener| net::amqp::serve(node.clone(), listener)));
+        let (serving, member) = (node.clone(), cluster.clone());
         let running = tokio::spawn(async move {
-            connections.join_all().await;
+            if let Some(cluster) = &member {
+                serving
+                    .stopping
+                    .run_until_cancelled(join(&serving, cluster))
+                    .await;
+            }
+            let amqp = listeners.amqp.into_iter();
+            JoinSet::from_iter(amqp.map(|listener| net::amqp::serve(serving.clone(), listener)))
+                .join_all()
+                .await;
             stop_beside.cancel();
             beside.join_all().await;
+            if let Some(cluster) = &member {
+                cluster.stop().await;
+            }
             workers.stop().await;
         });
         Ok(Self {
             node,
+            cluster,
             amqp_addr,
             http_addr,
             endpoints,
@@ -159,6 +180,12 @@ impl Broker {
     /// Then closes all connections with reply code 320, stores everything, and releases the data directory.
     pub async fn shutdown(mut self) -> Result<(), Error> {
         self.node.drain().await;
+        if let Some(cluster) = &self.cluster {
+            self.node
+                .stopping
+                .run_until_cancelled(cluster.hand_over())
+                .await;
+        }
         self.node.stopping.cancel();
         (&mut self.running)
             .await
@@ -175,21 +202,48 @@ impl Drop for Broker {
     }
 }
 
+type Opened = (Arc<Node>, Workers, Option<Arc<Cluster>>);
+
 /// This blocks on the disk.
-fn open(config: Config, runtime: Handle) -> Result<(Arc<Node>, Workers), Error> {
-    let (node, workers) = Node::open(config, runtime)?;
-    if let Some(path) = &node.config.load_definitions {
-        let refused =
-            |problem| ConfigError::Invalid(format!("cannot import the definitions: {problem}"));
-        management::load_definitions(&node, path).map_err(refused)?;
+fn open(config: Config, runtime: Handle) -> Result<Opened, Error> {
+    let (node, mut workers, leftovers) = Node::open(config, runtime)?;
+    let cluster = node
+        .shards
+        .as_ref()
+        .map(|_| Cluster::open(&node, leftovers))
+        .transpose()?;
+    workers.start_upkeep()?;
+    if cluster.is_none() {
+        load_definitions(&node)?;
         node.seed();
     }
     // So that nobody sees a default user, or a definition, that a crash could take back.
     node.store.journal.sync()?;
-    Ok((node, workers))
+    Ok((node, workers, cluster))
 }
 
-/// Checks that the TLS files of a configuration are usable, without starting a broker.
+/// This blocks.
+fn load_definitions(node: &Arc<Node>) -> Result<(), ConfigError> {
+    let Some(path) = &node.config.load_definitions else {
+        return Ok(());
+    };
+    let refused =
+        |problem| ConfigError::Invalid(format!("cannot import the definitions: {problem}"));
+    management::load_definitions(node, path).map_err(refused)
+}
+
+async fn join(node: &Arc<Node>, cluster: &Cluster) {
+    cluster.joined().await;
+    let loading = node.clone();
+    if let Ok(Err(error)) = tokio::task::spawn_blocking(move || load_definitions(&loading)).await {
+        node.abort(error.to_string());
+    }
+}
+
+/// Checks that the TLS files and the secret of a configuration are usable, without starting a broker.
 pub fn check_certificates(config: &Config) -> Result<(), ConfigError> {
+    if config.cluster_listen.is_some() {
+        Cluster::check_secret(config)?;
+    }
     net::load_certificates(config).map(drop)
 }

@@ -9,6 +9,13 @@ macro_rules! reply_codes {
         }
 
         impl ReplyCode {
+            pub const fn from_code(code: u16) -> Option<Self> {
+                match code {
+                    $($code => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+
             /// The name with which RabbitMQ starts a reply text, such as `NOT_FOUND`.
             pub const fn name(self) -> &'static str {
                 match self {

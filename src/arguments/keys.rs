@@ -163,7 +163,7 @@ pub static KEYS: &[Key] = {
         key("x-delivery-limit", Strict, INTEGER).limit().skips(&[Classic, Stream]),
         key("x-max-in-memory-length", Strict, COUNT).limit().skips(&[Classic, Stream]).inert(),
         key("x-max-in-memory-bytes", Strict, COUNT).limit().skips(&[Classic, Stream]).inert(),
-        key("x-quorum-initial-group-size", Strict, POSITIVE).inert(),
+        key("x-quorum-initial-group-size", Strict, POSITIVE),
 
         key("x-delayed-retry-min", Lenient, LEASE),
         key("x-delayed-retry-max", Lenient, LEASE),
@@ -181,7 +181,7 @@ pub static KEYS: &[Key] = {
 
         key("x-max-age", Strict, AGE).only_for_streams(),
         key("x-stream-max-segment-size-bytes", Strict, SEGMENT_SIZE).only_for_streams(),
-        key("x-initial-cluster-size", Strict, POSITIVE).only_for_streams().inert(),
+        key("x-initial-cluster-size", Strict, POSITIVE).only_for_streams(),
 
         policy_key(ALTERNATE_EXCHANGE, TEXT),
         policy_key("target-group-size", COUNT).operator().skips(&[Classic, Stream]).inert(),

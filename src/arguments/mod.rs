@@ -30,7 +30,7 @@ pub use keys::{ALTERNATE_EXCHANGE, DEAD_LETTER_EXCHANGE, KEYS, Key, QUEUE_TYPE};
 pub use queue::DeadLetterTarget;
 pub use queue::{
     Overflow, Priorities, QueueSettings, QueueType, check_queue_arguments,
-    check_queue_arguments_equivalent, queue_argument_warnings,
+    check_queue_arguments_equivalent, queue_argument_warnings, wants_one_replica,
 };
 #[cfg(test)]
 pub use retry::{Retry, RetryOn};

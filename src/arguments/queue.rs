@@ -248,3 +248,10 @@ pub fn check_queue_arguments_equivalent(
             name => check_argument(name, current.1.get(name), received.1.get(name), what),
         })
 }
+
+pub fn wants_one_replica(sources: &Sources) -> bool {
+    let sizes = ["x-quorum-initial-group-size", "x-initial-cluster-size"];
+    sizes
+        .into_iter()
+        .any(|name| sources.read(name, non_negative) == Some(1))
+}

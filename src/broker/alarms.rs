@@ -62,6 +62,8 @@ impl Resources {
 
 pub struct Alarms {
     is_raised: AtomicBool,
+    /// On another node of the cluster, which may have to store what is published here.
+    is_raised_elsewhere: AtomicBool,
     watch: Mutex<Watch>,
 }
 
@@ -80,6 +82,7 @@ impl Alarms {
         watch.set_limits(Some(config.disk_free_limit), Some(config.memory_limit));
         Ok(Self {
             is_raised: AtomicBool::new(false),
+            is_raised_elsewhere: AtomicBool::new(false),
             watch: Mutex::new(watch),
         })
     }
@@ -136,6 +139,17 @@ impl Node {
         self.check_resources();
     }
 
+    pub fn set_alarm_elsewhere(&self, is_raised: bool) {
+        if self
+            .alarms
+            .is_raised_elsewhere
+            .swap(is_raised, Ordering::Relaxed)
+            != is_raised
+        {
+            self.check_resources();
+        }
+    }
+
     pub(super) fn watch_resources(self: &Arc<Self>) {
         let (node, mut resources) = (self.clone(), self.check_resources());
         let watching = self.halted.clone().run_until_cancelled_owned(async move {
@@ -153,7 +167,12 @@ impl Node {
         watch.resources.disk_free =
             disk.map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
         watch.resources.memory_used = watch.own_process().map_or(0, |process| process.memory());
-        let (resources, alarm) = (watch.resources, watch.resources.alarm());
+        let elsewhere = self
+            .alarms
+            .is_raised_elsewhere
+            .load(Ordering::Relaxed)
+            .then_some("another node is low on resources");
+        let (resources, alarm) = (watch.resources, watch.resources.alarm().or(elsewhere));
         if self
             .alarms
             .is_raised

@@ -13,6 +13,7 @@ use super::route::{Publication, Routes};
 use super::{Node, Queue};
 use crate::catalog::Id;
 use crate::clock::Millis;
+use crate::error::AmqpError;
 use crate::queue::{ConsumerId, Context, Draft, Message, Outcome, Parcel, Refuse, State};
 use crate::store::Position;
 
@@ -20,11 +21,11 @@ const PERSISTENT: u8 = 2;
 /// An ordinary commit locks the queues of this many blocks at a time, so that it holds up few others.
 const BLOCKS_PER_RECORD: usize = 32;
 
-struct Settlement {
-    queue: Arc<Queue>,
-    consumer: Option<ConsumerId>,
-    outcome: Outcome,
-    parcel: Parcel,
+pub(super) struct Settlement {
+    pub queue: Arc<Queue>,
+    pub consumer: Option<ConsumerId>,
+    pub outcome: Outcome,
+    pub parcel: Parcel,
 }
 
 #[derive(Default)]
@@ -34,7 +35,9 @@ pub struct Batch {
     recent: usize,
     /// For each lane, the last group that goes there. Only that one may grow, or order would be lost.
     last_group: HashMap<(Id, Entrance), usize>,
-    settlements: Vec<Settlement>,
+    /// These come before `groups`.
+    pub(super) sealed: Vec<Sealed>,
+    pub(super) settlements: Vec<Settlement>,
     /// It moves messages from a queue, and must learn of every target that does not take one.
     is_move: bool,
     /// A queue that may refuse none of its messages.
@@ -57,11 +60,11 @@ impl Batch {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.groups.is_empty() && self.settlements.is_empty()
+        !self.has_messages() && self.settlements.is_empty()
     }
 
     pub fn has_messages(&self) -> bool {
-        !self.groups.is_empty()
+        !self.groups.is_empty() || !self.sealed.is_empty()
     }
 
     #[inline]
@@ -224,6 +227,7 @@ impl Batch {
             persistent,
             is_move: self.is_move,
             messages: Draft::default(),
+            abroad: Vec::new(),
         });
         index
     }
@@ -266,10 +270,13 @@ impl Batch {
     }
 
     /// Like `commit`, as one record. If a queue has no room, nothing happens.
-    pub fn commit_as_one(&mut self, node: &Arc<Node>, now: Millis) -> Option<Position> {
+    pub fn commit_as_one(&mut self, node: &Arc<Node>, now: Millis) -> Result<Position, AmqpError> {
         let (groups, mut receipt) = (self.seal_groups(node), Receipt::default());
         let is_committed = self.commit_with(node, &groups, true, now, &mut receipt);
-        is_committed.then_some(receipt.position.max(receipt.publish_position))
+        let position = is_committed.then_some(receipt.position.max(receipt.publish_position));
+        position.ok_or_else(|| {
+            AmqpError::precondition_failed("a queue is full, so the transaction was not committed")
+        })
     }
 
     /// Takes messages from `source` and puts these in their targets, as one record, if `start`
@@ -282,7 +289,10 @@ impl Batch {
         start: impl FnOnce(&mut State, &mut Context) -> bool,
         finish: impl FnOnce(&mut State, &mut Context, &[(Ticket, Id)]),
     ) -> Position {
-        let (groups, mut receipt) = (self.seal_groups(node), Receipt::default());
+        let (mut groups, mut receipt) = (self.seal_groups(node), Receipt::default());
+        groups
+            .iter_mut()
+            .for_each(|group| group.confine(node, source.shard, Some(source.id)));
         let queues = groups.iter().flat_map(Sealed::queues).chain([source]);
         let ((), position) = node.with_queues(queues, now, |locked, context| {
             if locked
@@ -303,12 +313,10 @@ impl Batch {
         position
     }
 
-    fn seal_groups(&mut self, node: &Node) -> SmallVec<[Sealed; 2]> {
+    pub(super) fn seal_groups(&mut self, node: &Node) -> SmallVec<[Sealed; 2]> {
         self.last_group.clear();
-        self.groups
-            .drain(..)
-            .map(|group| group.seal(&node.store))
-            .collect()
+        let newer = self.groups.drain(..).map(|group| group.seal(&node.store));
+        self.sealed.drain(..).chain(newer).collect()
     }
 
     fn commit_with(

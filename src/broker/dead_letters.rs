@@ -9,13 +9,50 @@ use super::route::Publication;
 use crate::catalog::Id;
 use crate::clock::Millis;
 use crate::death::{Death, DeathReason, deaths_in, is_cycle};
-use crate::queue::{Home, Message, Note, ParkReason, Purpose};
+use crate::queue::{AT_LEAST_ONCE_RETRY_MS, Home, Message, Note, ParkReason, Purpose};
 
 /// A message that has been dead-lettered from one queue this often is looping.
 const LOOPING_DEATHS: u64 = 10;
-const AT_LEAST_ONCE_RETRY_MS: u64 = 5000;
 
 impl<'a> Mover<'a> {
+    /// It goes to the target that refused it, or wherever it is routed if that is gone.
+    pub(super) fn resend(&mut self, original: Message<'a>, note: Note, target: Id) {
+        let (message, properties) = (
+            Message {
+                due: None,
+                note: &[],
+                ..original
+            },
+            original.parsed_properties(),
+        );
+        let publication = Publication {
+            message,
+            properties: &properties,
+            copies: &all_copies(&original, &properties),
+        };
+        let exchange = String::from_utf8_lossy(message.exchange);
+        match self
+            .finder
+            .find_from(self.vhost, &exchange, &publication)
+            .filter(|routes| routes.targets().next().is_some())
+        {
+            Some(routes) => {
+                let has_target = routes.targets().any(|queue| queue.id == target);
+                let routes = routes.without(|queue| has_target && queue.id != target, &[]);
+                self.outbound
+                    .send(original, Some(note), &publication, &routes, self.now);
+            }
+            None => keep_undelivered(
+                &mut self.home,
+                &original,
+                &note,
+                &[],
+                ParkReason::DeadLetterUnroutable,
+                self.now,
+            ),
+        }
+    }
+
     pub(super) fn dead_letter(&mut self, original: Message<'a>, mut note: Note) {
         let Purpose::DeadLetter {
             reason,

@@ -7,18 +7,22 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use leveret_codec::{ReplyCode, Table};
+use serde::{Deserialize, Serialize};
 
+use super::command::Ids;
 use super::exchange::{Destination, Exchange};
+use super::operations::Counts;
 use super::vhost::Definitions;
-use super::{Node, Queue, Vhost};
+use super::{Command, Endpoint, Eventual, NamedBinding, Node, Order, Queue, Request, Vhost};
 use crate::arguments::{
     ExchangeSettings, QueueType, canonical, check_equivalent, check_exchange_arguments_equivalent,
-    check_queue_arguments, check_queue_arguments_equivalent,
+    check_queue_arguments, check_queue_arguments_equivalent, wants_one_replica,
 };
 use crate::catalog::{
-    Binding, Definition, ExchangeDefinition, Id, Limit, QueueDefinition, TopologyChange,
+    Binding, Definition, ExchangeDefinition, Id, Limit, NodeId, QueueDefinition, TopologyChange,
 };
 use crate::error::AmqpError;
+use crate::policy::Subject;
 use crate::queue::State;
 use crate::store::Position;
 
@@ -34,21 +38,17 @@ const STANDARD_EXCHANGES: [(&str, &str); 6] = [
     ("amq.rabbitmq.trace", "topic"),
 ];
 
-/// A queue's numbers of ready messages and of consumers.
-type Counts = (u64, usize);
-
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct DeleteIf {
     pub unused: bool,
     pub empty: bool,
     pub lease_is_over: bool,
 }
 
-/// The destination of a binding, by name.
-#[derive(Clone, Copy)]
-pub enum Endpoint<'a> {
-    Queue { name: &'a str, connection: Id },
-    Exchange(&'a str),
+enum Plan {
+    Changes(Vec<TopologyChange>),
+    /// With what the answer must wait for, as it may repeat a change that is on its way to the disk.
+    Nothing(Position),
 }
 
 impl Vhost {
@@ -92,48 +92,148 @@ impl Vhost {
         ))
     }
 
+    /// Tells what the answer must wait for.
+    pub fn obey(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        order: Order,
+    ) -> Result<Eventual<Position>, AmqpError> {
+        if node.shards.is_none() {
+            return self.carry_out(node, order, &node.ids).map(Eventual::Now);
+        }
+        let plan = self.plan(&self.definitions.lock(), order.clone(), &node.ids)?;
+        Ok(match plan {
+            Plan::Nothing(_) => Eventual::Now(Position::default()),
+            Plan::Changes(_) => node
+                .submit(Command::Topology(self.name.clone(), order))
+                .map(|()| Position::default()),
+        })
+    }
+
+    pub(super) fn carry_out(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        order: Order,
+        ids: &Ids,
+    ) -> Result<Position, AmqpError> {
+        let mut definitions = self.definitions.lock();
+        Ok(match self.plan(&definitions, order, ids)? {
+            Plan::Nothing(position) => position,
+            Plan::Changes(changes) => self.commit(node, &mut definitions, changes),
+        })
+    }
+
+    fn plan(&self, definitions: &Definitions, order: Order, ids: &Ids) -> Result<Plan, AmqpError> {
+        let catalog = &definitions.catalog;
+        let create = |definition| {
+            self.check_alive()?;
+            Ok(Plan::Changes(vec![TopologyChange::Create(
+                ids.next(),
+                definition,
+            )]))
+        };
+        let remove = |changes: Vec<_>| {
+            Ok(if changes.is_empty() {
+                Plan::Nothing(definitions.position)
+            } else {
+                Plan::Changes(changes)
+            })
+        };
+        let is_there = |durable| Ok(Plan::Nothing(definitions.position_if(durable)));
+        match order {
+            Order::DeclareQueue(queue) if self.has_same_queue(&queue)? => is_there(queue.durable),
+            Order::DeclareQueue(queue) => create(Definition::Queue(queue)),
+            Order::DeleteQueue(id) if catalog.handle(id).is_none() => is_there(true),
+            Order::DeleteQueue(id) => remove(catalog.removal(Some(id), None)),
+            Order::DeclareExchange(exchange) if self.has_same_exchange(&exchange)? => {
+                is_there(exchange.durable)
+            }
+            Order::DeclareExchange(exchange) => create(Definition::Exchange(exchange)),
+            Order::DeleteExchange { name, if_unused } => {
+                match self.deletable_exchange(definitions, &name, if_unused)? {
+                    Some(id) => remove(catalog.removal(Some(id), None)),
+                    None => is_there(true),
+                }
+            }
+            Order::Bind(named) => {
+                let binding = self.binding(&named)?;
+                if let Some(Destination::Exchange(source)) = catalog.handle(binding.source) {
+                    source
+                        .router
+                        .read()
+                        .check_binding(&named.key, named.arguments.table())?;
+                }
+                match catalog.binding_id(&binding) {
+                    Some(_) => is_there(
+                        catalog.is_durable(binding.source)
+                            && catalog.is_durable(binding.destination),
+                    ),
+                    None => create(Definition::Binding(binding)),
+                }
+            }
+            Order::Unbind(named) => match self.binding(&named) {
+                Ok(binding) => remove(catalog.removal(None, Some(&binding))),
+                Err(error) if error.code() == ReplyCode::NotFound => is_there(true),
+                Err(error) => Err(error),
+            },
+        }
+    }
+
     /// Also renews the queue's lease.
     pub fn declare_queue(
         self: &Arc<Self>,
         node: &Arc<Node>,
         mut definition: QueueDefinition,
-    ) -> Result<(Arc<Queue>, Counts, Position), AmqpError> {
-        let mut definitions = self.definitions.lock();
+    ) -> Result<Eventual<(Counts, Position)>, AmqpError> {
         let name = definition.name.clone();
-        let what = self.queue_named(&name);
-        definition.kind = queue_type(&definition, self.default_queue_type(node), &what)?;
+        definition.kind = queue_type(
+            &definition,
+            self.default_queue_type(node),
+            &self.queue_named(&name),
+        )?;
         node.churn.declared.fetch_add(1, Ordering::Relaxed);
         let existing = self.find_queue(&name);
-        if let Some(queue) = &existing {
-            let current = &queue.definition;
-            if current.owner != definition.owner {
-                return Err(self.locked(&name));
-            }
-            check_same_queue(current, &definition, &what)?;
-        } else {
-            check_queue_arguments(definition.kind, definition.arguments.table(), &what)?;
-            self.check_alive()?;
-            if let Some(most) = self.limits().reached(Limit::Queues, self.queues.len()) {
-                return Err(self.queue_limit_reached(&name, most));
-            }
-            self.commit(
-                node,
-                &mut definitions,
-                vec![TopologyChange::Create(
-                    node.new_id(),
-                    Definition::Queue(definition),
-                )],
-            );
+        // First, so that it cannot expire between the check and the answer.
+        let counts = existing
+            .as_ref()
+            .filter(|queue| queue.is_direct)
+            .and_then(|queue| node.inspect_here(queue).ok());
+        if node.shards.is_some() {
+            definition.node = self.definitions.lock().home_for(node, &definition);
         }
-        let queue = self.find_queue(&name).expect("the catalog is locked");
-        if existing.is_none() {
-            self.log_warnings(&queue);
+        let (vhost, own_node) = (self.clone(), node.clone());
+        self.obey(node, Order::DeclareQueue(definition))?
+            .and_then(move |position| {
+                let counts = match vhost.find_queue(&name) {
+                    Some(queue) if Some(&queue) != existing.as_ref() => {
+                        vhost.log_warnings(&queue);
+                        own_node.inspect_here(&queue).unwrap_or_default()
+                    }
+                    Some(queue) if !queue.is_direct => {
+                        return Ok(own_node
+                            .inspect(&queue)?
+                            .map(move |counts| (counts, position)));
+                    }
+                    _ => counts.unwrap_or_default(),
+                };
+                Ok(Eventual::Now((counts, position)))
+            })
+    }
+
+    /// Fails if it exists but differs, or cannot be created.
+    fn has_same_queue(&self, definition: &QueueDefinition) -> Result<bool, AmqpError> {
+        let (name, what) = (&definition.name, self.queue_named(&definition.name));
+        if let Some(queue) = self.find_queue(name) {
+            if queue.definition.owner != definition.owner {
+                return Err(self.locked(name));
+            }
+            return check_same_queue(&queue.definition, definition, &what).map(|()| true);
         }
-        let (counts, position) = (
-            self.inspect(node, &queue)?,
-            definitions.position_if(queue.definition.durable),
-        );
-        Ok((queue, counts, position))
+        check_queue_arguments(definition.kind, definition.arguments.table(), &what)?;
+        match self.limits().reached(Limit::Queues, self.queues.len()) {
+            Some(most) => Err(self.queue_limit_reached(name, most)),
+            None => Ok(false),
+        }
     }
 
     pub(super) fn queue_limit_reached(&self, name: &str, most: usize) -> AmqpError {
@@ -143,49 +243,60 @@ impl Vhost {
         ))
     }
 
-    /// Also renews the queue's lease.
-    pub fn inspect(&self, node: &Arc<Node>, queue: &Arc<Queue>) -> Result<Counts, AmqpError> {
-        let (counts, _) = node.with_queue(queue, node.clock.now(), |state, context| {
-            state.renew_lease(context.now);
-            state.advance(context);
-            (state.message_count(context.now), state.consumer_count())
-        });
-        counts.ok_or_else(|| self.queue_named(queue.name()).not_found())
-    }
-
     /// Tells how many ready messages went with it. A queue that is gone already is no error.
     pub fn delete_queue(
         self: &Arc<Self>,
         node: &Arc<Node>,
         queue: &Arc<Queue>,
         only_if: DeleteIf,
-    ) -> Result<(u64, Position), AmqpError> {
+    ) -> Result<Eventual<(u64, Position)>, AmqpError> {
+        if node.shards.is_some() {
+            return self.delete_everywhere(node, queue, only_if);
+        }
         let mut definitions = self.definitions.lock();
         let changes = definitions.catalog.removal(Some(queue.id), None);
         let (deleted, _) =
             node.with_queue(queue, node.clock.now(), |state: &mut State, context| {
-                let count = state.message_count(context.now) + state.delayed_count(context.now);
-                let in_use = (only_if.unused && state.consumer_count() > 0)
-                    || (only_if.lease_is_over && state.lease_end() > context.now);
-                if in_use || (only_if.empty && count > 0) {
-                    let cause = if in_use { "in use" } else { "not empty" };
-                    return Err(AmqpError::precondition_failed(format!(
-                        "{} {cause}",
-                        self.queue_named(queue.name())
-                    )));
-                }
+                let count = queue.check_deletion(state, only_if, context.now)?;
                 // Under the queue's lock, so that no checkpoint sees it emptied but still defined.
                 let position = self.journal(node, &mut definitions, &changes);
                 node.retire(queue, state);
-                Ok((count, position))
+                Ok::<_, AmqpError>((count, position))
             });
-        match deleted.transpose()? {
-            Some(deleted) => {
-                self.apply_all(node, &mut definitions, changes);
-                Ok(deleted)
-            }
-            None => Ok((0, definitions.position)),
+        let deleted = deleted.transpose()?;
+        if deleted.is_some() {
+            self.apply_all(node, &mut definitions, changes);
         }
+        Ok(Eventual::Now(deleted.unwrap_or((0, definitions.position))))
+    }
+
+    /// Without a condition, a queue can be deleted though its leader is out of reach.
+    fn delete_everywhere(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        queue: &Arc<Queue>,
+        only_if: DeleteIf,
+    ) -> Result<Eventual<(u64, Position)>, AmqpError> {
+        let id = queue.id;
+        let count = if queue.is_direct {
+            Eventual::Now(node.condemn_here(queue, only_if)?)
+        } else {
+            let counts = node.ask_counts(queue, move || Request::Condemn(id, only_if));
+            let has_condition = only_if.unused || only_if.empty || only_if.lease_is_over;
+            Eventual::later(async move {
+                counts
+                    .get()
+                    .await
+                    .map(|(count, _)| count)
+                    .or_else(|error| if has_condition { Err(error) } else { Ok(0) })
+            })
+        };
+        let (vhost, node) = (self.clone(), node.clone());
+        count.and_then(move |count| {
+            Ok(vhost
+                .obey(&node, Order::DeleteQueue(id))?
+                .map(move |position| (count, position)))
+        })
     }
 
     /// Where an operation on something that does not exist must wait: its removal may be unsynced.
@@ -193,16 +304,24 @@ impl Vhost {
         self.definitions.lock().position
     }
 
-    pub fn delete_exclusive_queues(self: &Arc<Self>, node: &Arc<Node>, connection: Id) {
+    pub fn delete_exclusive_queues(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        connection: Id,
+    ) -> Eventual<()> {
         let mut definitions = self.definitions.lock();
-        while let Some(&(_, id)) = definitions
+        let owned = definitions
             .owned
-            .range((connection, 0)..(connection + 1, 0))
-            .next()
-        {
+            .range((connection, 0)..(connection + 1, 0));
+        let ids = Vec::from_iter(owned.map(|(_, id)| *id));
+        if node.shards.is_some() && !ids.is_empty() {
+            return node.submit(Command::DeleteQueues(ids));
+        }
+        for id in ids {
             let changes = definitions.catalog.removal(Some(id), None);
             self.commit(node, &mut definitions, changes);
         }
+        Eventual::Now(())
     }
 
     /// An exchange that a client may name in a declare or a binding.
@@ -216,133 +335,77 @@ impl Vhost {
         self.exchange(name).map(drop)
     }
 
-    pub fn declare_exchange(
-        self: &Arc<Self>,
-        node: &Arc<Node>,
-        definition: ExchangeDefinition,
-    ) -> Result<Position, AmqpError> {
-        refuse_default(&definition.name)?;
-        let mut definitions = self.definitions.lock();
-        let (what, arguments) = (
-            self.exchange_named(&definition.name),
-            definition.arguments.table(),
-        );
-        if let Some(exchange) = self.find_exchange(&definition.name) {
-            let current = &exchange.definition;
-            check_same_exchange(current, &definition, &what)?;
-            return Ok(definitions.position_if(current.durable));
+    /// Fails if it exists but differs, or cannot be created.
+    fn has_same_exchange(&self, definition: &ExchangeDefinition) -> Result<bool, AmqpError> {
+        let (name, what) = (&definition.name, self.exchange_named(&definition.name));
+        refuse_default(name)?;
+        if let Some(exchange) = self.find_exchange(name) {
+            return check_same_exchange(&exchange.definition, definition, &what).map(|()| true);
         }
-        if definition.name.starts_with("amq.") {
-            let name = &definition.name;
+        if name.starts_with("amq.") {
             return Err(AmqpError::access_refused(format!(
                 "exchange name '{name}' contains reserved prefix 'amq.*'"
             )));
         }
-        ExchangeSettings::from_arguments(&definition.kind, arguments, &what)?;
-        self.check_alive()?;
-        Ok(self.commit(
-            node,
-            &mut definitions,
-            vec![TopologyChange::Create(
-                node.new_id(),
-                Definition::Exchange(definition),
-            )],
-        ))
+        ExchangeSettings::from_arguments(&definition.kind, definition.arguments.table(), &what)
+            .map(|_| false)
     }
 
-    pub fn delete_exchange(
-        self: &Arc<Self>,
-        node: &Arc<Node>,
+    /// Nothing if it does not exist.
+    fn deletable_exchange(
+        &self,
+        definitions: &Definitions,
         name: &str,
         if_unused: bool,
-    ) -> Result<Position, AmqpError> {
+    ) -> Result<Option<Id>, AmqpError> {
         refuse_default(name)?;
-        let what = self.exchange_named(name);
+        let (what, id) = (
+            self.exchange_named(name),
+            self.find_exchange(name).map(|exchange| exchange.id),
+        );
         if name.starts_with("amq.") {
             return Err(AmqpError::access_refused(format!(
                 "deletion of system {what} not allowed"
             )));
         }
-        let mut definitions = self.definitions.lock();
-        let Some(exchange) = self.find_exchange(name) else {
-            return Ok(definitions.position);
-        };
-        if if_unused && definitions.catalog.is_source(exchange.id) {
+        if if_unused && id.is_some_and(|id| definitions.catalog.is_source(id)) {
             return Err(AmqpError::precondition_failed(format!("{what} in use")));
         }
-        let changes = definitions.catalog.removal(Some(exchange.id), None);
-        Ok(self.commit(node, &mut definitions, changes))
+        Ok(id)
     }
 
-    fn binding(
-        &self,
-        source: &str,
-        destination: Endpoint,
-        key: &str,
-        arguments: Table,
-    ) -> Result<Binding, AmqpError> {
-        refuse_default(source)?;
-        let destination = match destination {
+    fn binding(&self, named: &NamedBinding) -> Result<Binding, AmqpError> {
+        refuse_default(&named.source)?;
+        let destination = match &named.destination {
             Endpoint::Queue { name, connection } => {
-                self.queue(name, connection).map(|queue| queue.id)
+                self.queue(name, *connection).map(|queue| queue.id)
             }
             Endpoint::Exchange(name) => {
                 refuse_default(name).map(|()| self.exchange(name).map(|exchange| exchange.id))?
             }
         };
-        let (source, destination) = (self.exchange(source)?.id, destination?);
+        let (source, destination) = (self.exchange(&named.source)?.id, destination?);
         Ok(Binding {
             source,
             destination,
-            key: key.into(),
-            arguments: canonical(arguments).as_table().into(),
+            key: named.key.clone(),
+            arguments: canonical(named.arguments.table()).as_table().into(),
         })
-    }
-
-    pub fn bind(
-        self: &Arc<Self>,
-        node: &Arc<Node>,
-        source: &str,
-        destination: Endpoint,
-        key: &str,
-        arguments: Table,
-    ) -> Result<Position, AmqpError> {
-        let mut definitions = self.definitions.lock();
-        let binding = self.binding(source, destination, key, arguments)?;
-        if let Some(Destination::Exchange(source)) = definitions.catalog.handle(binding.source) {
-            source.router.read().check_binding(key, arguments)?;
-        }
-        let catalog = &definitions.catalog;
-        if catalog.binding_id(&binding).is_some() {
-            let ends = [binding.source, binding.destination];
-            return Ok(definitions.position_if(ends.into_iter().all(|id| catalog.is_durable(id))));
-        }
-        let change = TopologyChange::Create(node.new_id(), Definition::Binding(binding));
-        Ok(self.commit(node, &mut definitions, vec![change]))
-    }
-
-    pub fn unbind(
-        self: &Arc<Self>,
-        node: &Arc<Node>,
-        source: &str,
-        destination: Endpoint,
-        key: &str,
-        arguments: Table,
-    ) -> Result<Position, AmqpError> {
-        let mut definitions = self.definitions.lock();
-        let changes = match self.binding(source, destination, key, arguments) {
-            Ok(binding) => definitions.catalog.removal(None, Some(&binding)),
-            Err(error) if error.code() == ReplyCode::NotFound => Vec::new(),
-            Err(error) => return Err(error),
-        };
-        if changes.is_empty() {
-            return Ok(definitions.position);
-        }
-        Ok(self.commit(node, &mut definitions, changes))
     }
 }
 
 impl Definitions {
+    /// In a cluster, a new queue that is not to be replicated lives where it is declared.
+    pub(super) fn home_for(&self, node: &Node, queue: &QueueDefinition) -> Option<NodeId> {
+        let (own, applied) = (
+            node.shards.as_ref()?.own,
+            self.policies
+                .applied_to(Subject::Queue(queue.kind), &queue.name),
+        );
+        let is_single = wants_one_replica(&applied.sources(queue.arguments.table()));
+        (is_single || !queue.durable || queue.auto_delete).then_some(own.0)
+    }
+
     fn position_if(&self, durable: bool) -> Position {
         if durable {
             self.position

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::{ArcMutexGuard, MutexGuard, RawMutex};
 
+use super::command::{Command, Ids, Step};
 use super::import::Planned;
 use super::vhost::Definitions;
 use super::{Node, Vhost};
@@ -30,6 +31,9 @@ pub struct Editor<'a> {
     /// `None` removes.
     staged: BTreeMap<EntryKey, Option<Entry>>,
     sites: BTreeMap<Box<str>, Site>,
+    pub(super) ids: Ids,
+    /// In a cluster, staging is a rehearsal. These steps are what every node then does.
+    script: Option<Vec<Step>>,
 }
 
 /// A virtual host that the editor has locked. A new one is not yet known to the node.
@@ -43,6 +47,16 @@ pub(super) struct Site {
 impl Node {
     pub fn edit(self: &Arc<Self>) -> Editor<'_> {
         Editor {
+            script: self.shards.as_ref().map(|_| Vec::new()),
+            ..self.edit_alone(self.ids.clone())
+        }
+    }
+
+    /// It changes this node only.
+    pub(super) fn edit_alone(self: &Arc<Self>, ids: Ids) -> Editor<'_> {
+        Editor {
+            ids,
+            script: None,
             node: self,
             turn: self.editing.lock(),
             staged: BTreeMap::new(),
@@ -82,13 +96,14 @@ impl Editor<'_> {
             None => Effect::Created,
         };
         if let Entry::Vhost(definition) = &entry {
-            let node = self.node;
+            let ids = self.ids.clone();
             let site = self.site(&definition.name);
             if effect == Effect::Created {
                 Vhost::standard_exchanges()
-                    .try_for_each(|exchange| site.create_exchange(node, exchange))?;
+                    .try_for_each(|exchange| site.create_exchange(&ids, exchange))?;
             }
         }
+        self.note(|| Step::Put(entry.clone()));
         self.staged.insert(key, Some(entry));
         Ok(effect)
     }
@@ -100,7 +115,10 @@ impl Editor<'_> {
 
     /// Tells whether it was there. A user or a virtual host takes along all that is its own.
     pub fn remove<T: Listed>(&mut self, path: &[&str]) -> bool {
-        let key = T::key(path);
+        self.remove_key(T::key(path))
+    }
+
+    fn remove_key(&mut self, key: EntryKey) -> bool {
         if self.find(&key).is_none() {
             return false;
         }
@@ -118,11 +136,33 @@ impl Editor<'_> {
             self.staged.extend(own);
         }
         if key.kind == EntryKind::Vhost {
-            let site = self.site(path[0]);
+            let site = self.site(&key.path[0]);
             site.changes = site.definitions.catalog.removal_of_everything();
         }
+        self.note(|| Step::Remove(key.clone()));
         self.staged.insert(key, None);
         true
+    }
+
+    pub(super) fn note(&mut self, step: impl FnOnce() -> Step) {
+        if let Some(script) = &mut self.script {
+            script.push(step());
+        }
+    }
+
+    pub(super) fn repeat(&mut self, step: Step) -> Result<(), AmqpError> {
+        match step {
+            Step::Put(entry) => self.put(entry).map(drop),
+            Step::Remove(key) => {
+                self.remove_key(key);
+                Ok(())
+            }
+            Step::DeclareQueue(vhost, queue) => self.declare_settled_queue(&vhost, queue).map(drop),
+            Step::DeclareExchange(vhost, exchange) => {
+                self.declare_exchange(&vhost, exchange).map(drop)
+            }
+            Step::Bind(vhost, binding) => self.bind(&vhost, binding).map(drop),
+        }
     }
 
     pub(super) fn site(&mut self, name: &str) -> &mut Site {
@@ -138,14 +178,22 @@ impl Editor<'_> {
     }
 
     /// Tells what an answer must wait for. Even one that changed nothing must, as it may repeat a
-    /// change that is still on its way to the disk.
-    pub fn commit(mut self) -> Position {
+    /// change that is still on its way to the disk. In a cluster this blocks.
+    pub fn commit(mut self) -> Result<Position, AmqpError> {
         let (node, mut changes) = (self.node, Vec::new());
+        if let Some(script) = self.script.take() {
+            drop(self);
+            if !script.is_empty() {
+                node.runtime
+                    .block_on(node.submit(Command::Edit(script)).get())?;
+            }
+            return Ok(Position::default());
+        }
         let entries = node.entries.read();
         for (key, entry) in std::mem::take(&mut self.staged) {
             let id = entries.find(&key).map(|(id, _)| id);
             changes.extend(match entry {
-                Some(entry) => Some(Change::Put(id.unwrap_or_else(|| node.new_id()), entry)),
+                Some(entry) => Some(Change::Put(id.unwrap_or_else(|| self.ids.next()), entry)),
                 None => id.map(|id| Change::Remove(id, key)),
             });
         }
@@ -155,7 +203,7 @@ impl Editor<'_> {
             rows.extend(
                 site.definitions
                     .catalog
-                    .durable(&site.changes)
+                    .durable(&site.changes, node.shards.is_some())
                     .map(|change| change.row(name)),
             );
             changes.extend(
@@ -172,7 +220,7 @@ impl Editor<'_> {
             site.definitions.position = *self.turn;
         }
         self.apply(changes).expect("the changes were checked");
-        *self.turn
+        Ok(*self.turn)
     }
 
     /// The one way in which changes that are in the journal take effect, live and at recovery.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 
-use super::{Queue, Vhost};
+use super::{Node, Queue, Vhost};
 use crate::arguments::{ExchangeSettings, QueueSettings};
 use crate::catalog::{ExchangeDefinition, Id, QueueDefinition};
 use crate::clock::Millis;
@@ -61,19 +61,19 @@ impl Exchange {
         definition: ExchangeDefinition,
         settings: ExchangeSettings,
         vhost: &Arc<Vhost>,
-        now: Millis,
+        node: &Arc<Node>,
     ) -> Arc<Self> {
         let store = (settings.delayed || settings.key_cache.is_some()).then(|| {
             let definition = QueueDefinition {
                 name: definition.name.clone(),
-                durable: definition.durable,
+                durable: definition.durable || node.shards.is_some(),
                 ..QueueDefinition::default()
             };
             let settings = QueueSettings {
                 key_cache: settings.key_cache,
                 ..QueueSettings::default()
             };
-            Queue::new(id, definition, settings, Applied::default(), vhost, now)
+            Queue::new(id, definition, settings, Applied::default(), vhost, node)
         });
         let router = RwLock::new(Router::new(&settings.kind));
         Arc::new(Self {

@@ -4,18 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::Queue;
+use super::consign::Abroad;
 use super::pace::{BULK_BYTES, is_crowded};
 use super::queue::Locked;
 use crate::arguments::QueueType;
 use crate::catalog::Id;
 use crate::queue::{Context, Draft, Message, Payload, Refuse, Summary};
-use crate::store::{Position, Store};
+use crate::store::{Memory, Position, Store};
 
 /// Identifies a publish that awaits a confirm.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ticket {
     pub channel: u16,
     pub seq: u64,
@@ -33,7 +35,7 @@ pub struct Receipt {
     pub crowded: Option<Arc<Queue>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Entrance {
     /// Of priority.
     Level(u8),
@@ -50,40 +52,44 @@ pub(super) struct Group<Messages> {
     /// By index in the block. Kept only if a target may refuse.
     pub tickets: Option<Vec<(u32, Ticket)>>,
     pub messages: Messages,
+    /// The targets that are in other shards.
+    pub abroad: Vec<Abroad>,
 }
 
 pub(super) type Sealed = Group<(Payload, Summary)>;
 
 impl Group<Draft> {
     pub fn seal(self, store: &Store) -> Sealed {
-        let is_flowing = self
-            .targets
-            .iter()
-            .all(|(queue, _)| queue.is_flowing.load(Ordering::Relaxed));
         Group {
-            messages: self.messages.finish(
-                if is_flowing {
-                    &store.transit
-                } else {
-                    &store.memory
-                },
-                self.targets.len(),
-            ),
+            messages: self
+                .messages
+                .finish(Sealed::budget(&self.targets, store), self.targets.len()),
             gate: self.gate,
             targets: self.targets,
             persistent: self.persistent,
             is_move: self.is_move,
             tickets: self.tickets,
+            abroad: self.abroad,
         }
     }
 }
 
 impl Sealed {
+    pub fn budget<'a>(targets: &[(Arc<Queue>, Entrance)], store: &'a Store) -> &'a Arc<Memory> {
+        let is_flowing = |(queue, _): &(Arc<Queue>, _)| queue.is_flowing.load(Ordering::Relaxed);
+        if targets.iter().all(is_flowing) {
+            &store.transit
+        } else {
+            &store.memory
+        }
+    }
+
     pub fn queues(&self) -> impl Iterator<Item = &Arc<Queue>> {
         self.targets
             .iter()
             .map(|(queue, _)| queue)
             .chain(&self.gate)
+            .chain(self.abroad.iter().map(|abroad| &abroad.outbox))
     }
 
     pub fn enter(
@@ -126,7 +132,9 @@ impl Sealed {
         let stores_all = |(queue, entrance): &(Arc<Queue>, Entrance)| {
             *entrance == Entrance::Timetable || queue.definition.kind != QueueType::Classic
         };
-        self.persistent || self.targets.iter().any(stores_all)
+        self.persistent
+            || self.gate.iter().any(|gate| gate.is_replicated())
+            || self.targets.iter().any(stores_all)
     }
 
     fn only(&self, are_kept: &[bool], store: &Store) -> Self {
@@ -164,6 +172,7 @@ impl Sealed {
     ) -> Vec<u32> {
         let (payload, summary) = &self.messages;
         let mut refused = Vec::new();
+        self.ship(locked, context);
         for (queue, entrance) in &self.targets {
             let before = refused.len();
             match (locked.state(queue), entrance) {
@@ -171,7 +180,7 @@ impl Sealed {
                     let admission = state.publish(
                         *level,
                         &self.messages,
-                        self.persistent,
+                        self.persistent || queue.is_replicated(),
                         if self.tickets.is_some() {
                             refuse
                         } else {

@@ -6,12 +6,13 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
+use super::command::{Ids, Step};
 use super::declare::{check_same_exchange, check_same_queue, queue_type};
 use super::editor::Site;
-use super::{Editor, Node};
+use super::{Editor, Endpoint, NamedBinding};
 use crate::arguments::{ExchangeSettings, canonical, check_queue_arguments};
 use crate::catalog::{
-    Arguments, Binding, Definition, ExchangeDefinition, Id, Limit, QueueDefinition, TopologyChange,
+    Binding, Definition, ExchangeDefinition, Id, Limit, QueueDefinition, TopologyChange,
 };
 use crate::error::AmqpError;
 use crate::routing::Router;
@@ -35,10 +36,10 @@ pub(super) struct Planned {
 impl Site {
     pub(super) fn create_exchange(
         &mut self,
-        node: &Node,
+        ids: &Ids,
         definition: ExchangeDefinition,
     ) -> Result<(), AmqpError> {
-        let (id, what) = (node.new_id(), self.vhost.exchange_named(&definition.name));
+        let (id, what) = (ids.next(), self.vhost.exchange_named(&definition.name));
         let kind = ExchangeSettings::from_arguments(
             &definition.kind,
             definition.arguments.table(),
@@ -66,14 +67,30 @@ impl Editor<'_> {
         mut definition: QueueDefinition,
     ) -> Result<Declared, AmqpError> {
         let (node, entry) = (self.node, self.check_vhost_exists(vhost)?);
+        let site = self.site(vhost);
+        definition.kind = queue_type(
+            &definition,
+            node.default_queue_type(Some(&entry)),
+            &site.vhost.queue_named(&definition.name),
+        )?;
+        definition.node = site.definitions.home_for(node, &definition);
+        self.declare_settled_queue(vhost, definition)
+    }
+
+    /// Its type and its home have been chosen.
+    pub(super) fn declare_settled_queue(
+        &mut self,
+        name: &str,
+        definition: QueueDefinition,
+    ) -> Result<Declared, AmqpError> {
+        let (ids, entry) = (self.ids.clone(), self.check_vhost_exists(name)?);
         let Site {
             vhost,
             changes,
             planned,
             ..
-        } = self.site(vhost);
+        } = self.site(name);
         let what = vhost.queue_named(&definition.name);
-        definition.kind = queue_type(&definition, node.default_queue_type(Some(&entry)), &what)?;
         check_queue_arguments(definition.kind, definition.arguments.table(), &what)?;
         if let Some(queue) = vhost.find_queue(&definition.name) {
             let compared = check_same_queue(&queue.definition, &definition, &what);
@@ -88,9 +105,13 @@ impl Editor<'_> {
         {
             return Err(vhost.queue_limit_reached(&definition.name, most));
         }
-        let id = node.new_id();
+        let id = ids.next();
         planned.queues.insert(definition.name.clone(), id);
-        changes.push(TopologyChange::Create(id, Definition::Queue(definition)));
+        changes.push(TopologyChange::Create(
+            id,
+            Definition::Queue(definition.clone()),
+        ));
+        self.note(|| Step::DeclareQueue(name.into(), definition));
         Ok(Declared::Created)
     }
 
@@ -100,7 +121,7 @@ impl Editor<'_> {
         definition: ExchangeDefinition,
     ) -> Result<Declared, AmqpError> {
         self.check_vhost_exists(vhost)?;
-        let (node, site) = (self.node, self.site(vhost));
+        let (ids, site) = (self.ids.clone(), self.site(vhost));
         if let Some(exchange) = site.vhost.find_exchange(&definition.name) {
             let what = site.vhost.exchange_named(&definition.name);
             let compared = check_same_exchange(&exchange.definition, &definition, &what);
@@ -109,32 +130,34 @@ impl Editor<'_> {
         if site.planned.exchanges.contains_key(&definition.name) {
             return Ok(Declared::Exists);
         }
-        site.create_exchange(node, definition)
-            .map(|()| Declared::Created)
+        site.create_exchange(&ids, definition.clone())?;
+        self.note(|| Step::DeclareExchange(vhost.into(), definition));
+        Ok(Declared::Created)
     }
 
     pub fn has_exchange(&mut self, vhost: &str, name: &str) -> bool {
         self.check_vhost_exists(vhost).is_ok() && self.site(vhost).exchange_id(name).is_ok()
     }
 
-    pub fn bind(
-        &mut self,
-        vhost: &str,
-        source: &str,
-        (destination, is_queue): (&str, bool),
-        key: &str,
-        arguments: &Arguments,
-    ) -> Result<Declared, AmqpError> {
+    pub fn bind(&mut self, vhost: &str, named: NamedBinding) -> Result<Declared, AmqpError> {
         self.check_vhost_exists(vhost)?;
-        let (node, site) = (self.node, self.site(vhost));
+        let (ids, site) = (self.ids.clone(), self.site(vhost));
+        let NamedBinding {
+            source,
+            destination,
+            key,
+            arguments,
+        } = &named;
         let binding = Binding {
             source: site.exchange_id(source)?,
-            destination: match site.planned.queues.get(destination) {
-                _ if !is_queue => site.exchange_id(destination)?,
-                Some(id) => *id,
-                None => site.vhost.queue(destination, Id::default())?.id,
+            destination: match destination {
+                Endpoint::Exchange(name) => site.exchange_id(name)?,
+                Endpoint::Queue { name, connection } => match site.planned.queues.get(name) {
+                    Some(id) => *id,
+                    None => site.vhost.queue(name, *connection)?.id,
+                },
             },
-            key: key.into(),
+            key: key.clone(),
             arguments: canonical(arguments.table()).as_table().into(),
         };
         match site.planned.exchanges.get(source) {
@@ -148,9 +171,10 @@ impl Editor<'_> {
             return Ok(Declared::Exists);
         }
         site.changes.push(TopologyChange::Create(
-            node.new_id(),
+            ids.next(),
             Definition::Binding(binding),
         ));
+        self.note(|| Step::Bind(vhost.into(), named));
         Ok(Declared::Created)
     }
 }

@@ -33,12 +33,11 @@ impl Node {
             Janitor::SleepingUntil(_) => queue.wake_janitor.notify_one(),
             Janitor::Absent => {
                 let (node, queue) = (self.clone(), queue.clone());
-                let task = self.halted.clone().run_until_cancelled_owned(async move {
+                self.spawn_in(slot.reign.as_deref(), async move {
                     if let Err(error) = node.look_after(&queue).await {
                         node.fail(&error);
                     }
                 });
-                self.janitors.spawn_on(task, &self.runtime);
             }
         }
         slot.janitor = Janitor::Busy(chores_at);
@@ -109,14 +108,13 @@ impl Node {
         }
         if lease_is_over {
             // It fails if the queue has been used meanwhile, and then rightly stays.
-            let _ = vhost.delete_queue(
-                self,
-                queue,
-                DeleteIf {
-                    lease_is_over,
-                    ..DeleteIf::default()
-                },
-            );
+            let only_if = DeleteIf {
+                lease_is_over,
+                ..DeleteIf::default()
+            };
+            if let Ok(deletion) = vhost.delete_queue(self, queue, only_if) {
+                let _ = deletion.get().await;
+            }
         }
         if loads.is_empty() {
             tokio::task::yield_now().await;
@@ -128,6 +126,7 @@ impl Node {
     async fn load(self: &Arc<Self>, queue: &Arc<Queue>, loads: Vec<Load>) -> store::Result<()> {
         let _permit = self.load_permits.acquire().await;
         self.store.room_for_page().await;
+        let reign = queue.slot.lock().reign.clone();
         let (node, queue) = (self.clone(), queue.clone());
         let read = move || {
             loads.iter().try_for_each(|load| {
@@ -139,7 +138,10 @@ impl Node {
                 loaded.unwrap_or(Ok(()))
             })
         };
-        self.janitors
+        reign
+            .as_ref()
+            .unwrap_or(&self.own_reign)
+            .tasks
             .spawn_blocking(read)
             .await
             .map_err(|_| StoreError::Stopped)?

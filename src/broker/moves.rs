@@ -14,7 +14,7 @@ use crate::arguments::parse_delay;
 use crate::catalog::Id;
 use crate::clock::{Millis, wall_time};
 use crate::death::{DeathRecorder, cc_keys};
-use crate::queue::{Context, Errands, Home, Message, Note, ParkReason, State};
+use crate::queue::{Context, Errands, Home, Message, Note, ParkReason, Purpose, State};
 
 pub(super) type Keys<'a> = SmallVec<[&'a [u8]; 4]>;
 
@@ -98,6 +98,12 @@ impl Node {
         };
         for (message, note) in errands.outbound(&mut mover.home) {
             match note {
+                Some(
+                    note @ Note {
+                        purpose: Purpose::Resend(target),
+                        ..
+                    },
+                ) => mover.resend(message, note, target),
                 Some(note) => mover.dead_letter(message, note),
                 None => mover.release(message),
             }

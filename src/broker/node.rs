@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::Poll;
+
 use std::time::Duration;
 
 use dashmap::DashMap;
@@ -18,8 +18,9 @@ use tracing::error;
 use super::alarms::Alarms;
 use super::archiver::Archiver;
 use super::clients::Clients;
-use super::{Queue, Vhost};
-use crate::catalog::{Entries, GlobalParameter, Id};
+use super::command::Ids;
+use super::{Queue, Reign, Shards, Vhost};
+use crate::catalog::{Entries, GlobalParameter, Id, Shard};
 use crate::clock::{Clock, Millis};
 use crate::config::Config;
 use crate::stats::{Gauge, Logins};
@@ -33,6 +34,13 @@ pub struct Node {
     pub config: Config,
     pub clock: Clock,
     pub store: Store,
+    /// Nothing on a single node.
+    pub shards: Option<Shards>,
+    /// Over the queues that are direct. It lasts until the broker stops.
+    pub own_reign: Arc<Reign>,
+    /// Rises under a queue's lock when its state is replaced.
+    pub(super) rebuilds: AtomicU64,
+    pub(super) wants_checkpoint: AtomicBool,
     pub started_at: Millis,
     /// Nothing else may be locked while this is.
     pub entries: RwLock<Entries>,
@@ -69,7 +77,7 @@ pub struct Node {
     /// Cancelled once the connections are gone, to end all background work.
     pub(super) halted: CancellationToken,
     pub(super) load_permits: Semaphore,
-    next_id: AtomicU64,
+    pub(super) ids: Ids,
     failure: OnceLock<String>,
 }
 
@@ -83,7 +91,14 @@ pub struct QueueChurn {
 
 impl Node {
     pub(super) fn new(config: Config, store: Store, runtime: Handle) -> store::Result<Arc<Self>> {
-        let clock = Clock::start();
+        let (clock, halted) = (Clock::start(), CancellationToken::new());
+        let own_reign = Reign::new(fastrand::u64(..), 0, &halted);
+        let shards = config
+            .cluster_listen
+            .map(|_| Shards::new(Shard::for_node(store.salt).0));
+        if shards.is_some() {
+            store.segments.use_unique_ids();
+        }
         Ok(Arc::new(Self {
             started_at: clock.now(),
             entries: RwLock::default(),
@@ -110,10 +125,19 @@ impl Node {
             unmerged: Roster::default(),
             wake_compaction: Signal::default(),
             runtime,
-            janitors: TaskTracker::new(),
-            halted: CancellationToken::new(),
+            janitors: own_reign.tasks.clone(),
+            own_reign,
+            halted,
+            rebuilds: AtomicU64::new(0),
+            wants_checkpoint: AtomicBool::new(false),
             load_permits: Semaphore::new(CONCURRENT_LOADS),
-            next_id: AtomicU64::new(1),
+            // In a cluster, those of connections and consumers must differ from any other node's.
+            ids: Ids::from(if shards.is_some() {
+                fastrand::u64(1 << 60..1 << 62)
+            } else {
+                1
+            }),
+            shards,
             failure: OnceLock::new(),
         }))
     }
@@ -175,7 +199,7 @@ impl Node {
     }
 
     pub fn is_in_service(&self) -> bool {
-        !self.is_draining() && !self.stopping.is_cancelled()
+        !self.is_draining() && !self.stopping.is_cancelled() && !self.is_cut_off()
     }
 
     /// The first part of a stop: ends deliveries, and waits a while for what is out to be settled.
@@ -199,41 +223,86 @@ impl Node {
         self.stopping.run_until_cancelled(grace).await;
     }
 
-    /// Waits until a record is on disk. It fails if the broker stops first.
+    /// Waits until a record is on disk, or committed by its group. It fails if the broker stops
+    /// first, or loses the lead.
     pub async fn synced(&self, position: Position) -> store::Result<()> {
-        self.stopping
-            .run_until_cancelled(self.until_synced(position))
-            .await
+        let journal = &self.store.journal;
+        let reached = self
+            .stopping
+            .run_until_cancelled(journal.reach(position))
+            .await;
+        reached
+            .filter(|()| !journal.is_lost(position))
             .ok_or(StoreError::Stopped)
     }
 
-    /// The same, for work that goes on during a stop.
+    /// The same, for work that goes on during a stop, and that ends with its reign.
     pub(super) async fn until_synced(&self, position: Position) {
-        let journal = &self.store.journal;
-        let synced = std::future::poll_fn(|context| {
-            if position <= journal.synced() {
-                return Poll::Ready(());
-            }
-            journal.wake_when_synced(position, position, context.waker());
-            Poll::Pending
-        });
-        synced.await
+        self.store.journal.reach(position).await
+    }
+
+    pub fn reign_over(&self, shard: Shard) -> Option<Arc<Reign>> {
+        let shards = self.shards.as_ref().filter(|shards| shard != shards.own);
+        shards.map_or_else(
+            || Some(self.own_reign.clone()),
+            |shards| shards.reign(shard),
+        )
+    }
+
+    /// Runs a task for as long as this node looks after a queue, which must not be locked.
+    pub(super) fn spawn_for(&self, queue: &Queue, task: impl Future<Output = ()> + Send + 'static) {
+        let reign = queue.slot.lock().reign.clone();
+        if queue.is_direct || reign.is_some() {
+            self.spawn_in(reign.as_deref(), task);
+        }
+    }
+
+    /// The same, given the reign of a queue that is direct or led here.
+    pub(super) fn spawn_in(
+        &self,
+        reign: Option<&Reign>,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) {
+        let Reign { ending, tasks, .. } = reign.unwrap_or(&self.own_reign);
+        tasks.spawn_on(
+            ending.clone().run_until_cancelled_owned(task),
+            &self.runtime,
+        );
+    }
+
+    /// For a queue that this node has begun to look after.
+    pub(super) fn resume_background_work(self: &Arc<Self>, queue: &Arc<Queue>) {
+        self.resume_jobs(queue);
+        if self.cluster().is_some() {
+            self.resume_courier(queue);
+        }
+    }
+
+    pub fn request_checkpoint(&self) {
+        self.wants_checkpoint.store(true, Ordering::Relaxed);
+        self.store.journal.upkeep.raise();
     }
 
     /// For a definition, a connection or a consumer.
     pub fn new_id(&self) -> Id {
-        self.next_id.fetch_add(1, Ordering::Relaxed)
+        self.ids.next()
     }
 
     pub(super) fn note_id_in_use(&self, id: Id) {
-        self.next_id.fetch_max(id + 1, Ordering::Relaxed);
+        if self.shards.is_none() {
+            self.ids.skip(id);
+        }
     }
 
     /// Stops the broker. After a failed write or sync nobody can say what the disk holds; a
     /// restart finds out, and carries on from what was confirmed.
-    pub(super) fn fail(&self, error: &StoreError) {
-        if self.failure.set(error.to_string()).is_ok() {
-            error!("storage failed, so the broker stops: {error}");
+    pub fn fail(&self, error: &StoreError) {
+        self.abort(format!("storage failed: {error}"));
+    }
+
+    pub fn abort(&self, cause: String) {
+        if self.failure.set(cause.clone()).is_ok() {
+            error!("the broker stops: {cause}");
         }
         self.stopping.cancel();
     }

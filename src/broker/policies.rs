@@ -28,9 +28,9 @@ impl Vhost {
             }
             let settings = node.feasible(queue.settings_under(&applied));
             *queue.policies.lock() = applied;
-            node.with_queue(&queue, node.clock.now(), |state, context| {
-                queue.configure(state, settings, context.now);
-            });
+            // A follower needs them too, for when it leads.
+            queue.configure(&mut queue.slot.lock().state, settings, node.clock.now());
+            node.with_queue(&queue, node.clock.now(), |_, _| ());
             self.log_warnings(&queue);
         }
         for exchange in self

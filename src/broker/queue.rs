@@ -11,9 +11,9 @@ use tokio::sync::Notify;
 
 use super::janitor::Janitor;
 use super::pace::{Progress, is_flowing, weight};
-use super::{Node, Vhost};
+use super::{Node, Reign, Vhost};
 use crate::arguments::{Priorities, QueueSettings};
-use crate::catalog::{Id, QueueDefinition};
+use crate::catalog::{Id, QueueDefinition, Shard};
 use crate::clock::Millis;
 use crate::policy::Applied;
 use crate::queue::{ConsumerId, Context, QueueStats, State};
@@ -27,6 +27,10 @@ thread_local! {
 pub struct Queue {
     pub id: Id,
     pub definition: QueueDefinition,
+    /// Only in a cluster.
+    pub shard: Shard,
+    /// It lives on this node alone, so connections use it themselves, and not through a leader.
+    pub is_direct: bool,
     priorities: Priorities,
     /// These two change only under the lock of `slot`.
     may_refuse: AtomicBool,
@@ -42,6 +46,8 @@ pub struct Queue {
 
 pub(super) struct Slot {
     pub state: State,
+    /// Set while this node leads it, and until it has been rebuilt after that.
+    pub reign: Option<Arc<Reign>>,
     pub janitor: Janitor,
     pub progress: Progress,
     /// Wakes the task that uploads its spool, while there is one.
@@ -60,6 +66,43 @@ impl Queue {
         settings: QueueSettings,
         policies: Applied,
         vhost: &Arc<Vhost>,
+        node: &Arc<Node>,
+    ) -> Arc<Self> {
+        let (vhost, now) = (Arc::downgrade(vhost), node.clock.now());
+        let Some(shards) = &node.shards else {
+            return Self::placed(
+                id,
+                definition,
+                settings,
+                policies,
+                vhost,
+                (Shard::default(), true),
+                now,
+            );
+        };
+        let shard = shards.of(id, &definition);
+        let queue = shards.add(id, || {
+            Self::placed(
+                id,
+                definition,
+                settings,
+                policies,
+                vhost,
+                (shard, shard == shards.own),
+                now,
+            )
+        });
+        node.settle_in(&queue);
+        queue
+    }
+
+    pub(super) fn placed(
+        id: Id,
+        definition: QueueDefinition,
+        settings: QueueSettings,
+        policies: Applied,
+        vhost: Weak<Vhost>,
+        (shard, is_direct): (Shard, bool),
         now: Millis,
     ) -> Arc<Self> {
         let (priorities, may_refuse, is_grouped) = (
@@ -71,13 +114,16 @@ impl Queue {
         Arc::new(Self {
             id,
             definition,
+            shard,
+            is_direct,
             priorities,
             may_refuse: may_refuse.into(),
             is_grouped: is_grouped.into(),
             policies: Mutex::new(policies),
-            vhost: Arc::downgrade(vhost),
+            vhost,
             slot: Mutex::new(Slot {
                 state,
+                reign: None,
                 janitor: Janitor::Absent,
                 progress: Progress::default(),
                 uploader: None,
@@ -93,6 +139,43 @@ impl Queue {
 
     pub fn name(&self) -> &str {
         &self.definition.name
+    }
+
+    #[inline]
+    pub fn is_replicated(&self) -> bool {
+        !self.is_direct && self.shard.is_group()
+    }
+
+    /// Otherwise its state here is a follower's, or empty.
+    pub fn is_led_here(&self) -> bool {
+        self.is_direct || self.slot.lock().is_led()
+    }
+
+    pub fn is_outbox(&self) -> bool {
+        super::outbox::ends(self.id).is_some()
+    }
+
+    /// Whether it is an exchange's.
+    pub fn is_store(&self) -> bool {
+        let exchange = self
+            .vhost
+            .upgrade()
+            .and_then(|vhost| vhost.find_exchange(self.name()));
+        exchange.is_some_and(|exchange| exchange.id == self.id)
+    }
+
+    /// The last record that may hold a change to it.
+    pub fn position(&self) -> Position {
+        self.slot.lock().state.position()
+    }
+
+    pub fn consumer_timeout_ms(&self) -> Option<u64> {
+        self.slot
+            .lock()
+            .state
+            .backlog
+            .settings()
+            .consumer_timeout_ms
     }
 
     pub(super) fn configure(&self, state: &mut State, settings: QueueSettings, now: Millis) {
@@ -124,6 +207,13 @@ impl Queue {
     }
 }
 
+impl Slot {
+    #[inline]
+    fn is_led(&self) -> bool {
+        self.reign.as_ref().is_some_and(|reign| !reign.is_over())
+    }
+}
+
 impl PartialEq for Queue {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id
@@ -142,22 +232,23 @@ impl Hash for Queue {
 pub(super) struct Locked<'a>(SmallVec<[(&'a Arc<Queue>, MutexGuard<'a, Slot>); 4]>);
 
 impl Locked<'_> {
-    /// Nothing if the queue has been deleted.
+    /// Nothing if the queue has been deleted, or is led elsewhere.
     pub fn state(&mut self, queue: &Queue) -> Option<&mut State> {
-        Some(self.even_if_deleted(queue)).filter(|state| !state.is_deleted())
+        self.even_if_deleted(queue)
+            .filter(|state| !state.is_deleted())
     }
 
-    pub fn even_if_deleted(&mut self, queue: &Queue) -> &mut State {
+    pub fn even_if_deleted(&mut self, queue: &Queue) -> Option<&mut State> {
         let index = self
             .0
             .binary_search_by_key(&queue.id, |(queue, _)| queue.id)
-            .expect("the queue is locked");
-        &mut self.0[index].1.state
+            .ok()?;
+        Some(&mut self.0[index].1.state)
     }
 }
 
 impl Node {
-    /// Works on a queue unless it has been deleted. The position is that of the record written, if any.
+    /// Works on a queue unless it has been deleted, or is led elsewhere. The position is that of the record written, if any.
     pub fn with_queue<T>(
         self: &Arc<Self>,
         queue: &Arc<Queue>,
@@ -171,6 +262,7 @@ impl Node {
 
     /// After `work`, each queue delivers, expires and trims what it can, and the changes of all are
     /// journalled before any lock is released. The journal thus has each queue's changes in order.
+    /// All must be of one shard.
     pub(super) fn with_queues<'a, T>(
         self: &Arc<Self>,
         queues: impl IntoIterator<Item = &'a Arc<Queue>>,
@@ -187,6 +279,9 @@ impl Node {
                 .collect(),
         );
 
+        locked
+            .0
+            .retain(|(queue, slot)| queue.is_direct || slot.is_led());
         self.stir();
         let mut record = RECORD.take();
         let mut context = Context {
@@ -217,7 +312,17 @@ impl Node {
         }
         let mut position = Position::default();
         if !record.is_empty() {
-            position = self.store.journal.append(&mut record);
+            position = match locked.0[0].1.reign.clone() {
+                None => self.store.journal.append(&mut record),
+                Some(reign) => {
+                    let (position, stamp) = reign.propose(&mut record, &self.store.journal);
+                    locked
+                        .0
+                        .iter_mut()
+                        .for_each(|(_, slot)| slot.state.stamped(stamp));
+                    position
+                }
+            };
             locked
                 .0
                 .iter_mut()
@@ -246,6 +351,16 @@ impl Node {
             slot.unsaved = true;
             self.unsaved.add(queue);
         }
+    }
+
+    /// For work that was planned when `rebuilds` had this value.
+    pub(super) fn lock_unless_rebuilt<'a>(
+        &self,
+        queue: &'a Arc<Queue>,
+        rebuilds: u64,
+    ) -> Option<MutexGuard<'a, Slot>> {
+        Some(self.lock_to_change(queue))
+            .filter(|_| self.rebuilds.load(Ordering::SeqCst) == rebuilds)
     }
 
     pub(super) fn note_resident(&self, queue: &Arc<Queue>, slot: &mut Slot) {

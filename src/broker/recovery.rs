@@ -2,28 +2,49 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use tokio::runtime::Handle;
 
 use super::archiver::Remnants;
 use super::{Node, Queue, Workers};
-use crate::catalog::{Change, Id};
+use crate::catalog::{Change, Id, Shard};
 use crate::config::Config;
-use crate::store::{self, Position, Recovered, RowChanges, Store, StoreError};
+use crate::store::{self, Position, Recovered, RowChanges, RowKind, Rows, Store, StoreError};
+
+/// What the data directory holds for the cluster.
+#[derive(Default)]
+pub struct Leftovers {
+    pub rows: Rows,
+    /// The changes to each group's log, with their payloads.
+    pub parts: Vec<(Shard, Vec<u8>, Bytes)>,
+}
 
 impl Node {
-    /// This blocks on the disk.
-    pub fn open(config: Config, runtime: Handle) -> store::Result<(Arc<Self>, Workers)> {
+    /// This blocks on the disk. The workers' upkeep is still to be started.
+    pub fn open(config: Config, runtime: Handle) -> store::Result<(Arc<Self>, Workers, Leftovers)> {
         let (store, mut recovered) = Store::open(
             &config.data_dir,
             config.journal_file_size,
             config.message_memory,
         )?;
+        let rows = recovered
+            .rows
+            .extract_if(.., |key, _| key.kind == RowKind::Group)
+            .collect();
+        let mut leftovers = Leftovers {
+            rows,
+            parts: Vec::new(),
+        };
+        if config.cluster_listen.is_none() && !leftovers.rows.is_empty() {
+            return Err(StoreError::Clustered(config.data_dir));
+        }
         let node = Self::new(config, store, runtime)?;
-        let mut workers = Workers::new(&node)?;
+        let workers = Workers::new(&node)?;
         let mut remnants = Remnants::default();
-        let queues = node.restore_rows(&mut recovered, &mut remnants)?;
-        node.replay(&recovered, &queues, &mut remnants)?;
+        let mut queues = node.restore_rows(&mut recovered, &mut remnants)?;
+        node.replay(&recovered, &mut queues, &mut remnants, &mut leftovers)?;
+        queues.retain(|_, queue| queue.is_direct);
         node.store.mark_running(&recovered)?;
 
         let journal_end = node.store.journal.synced();
@@ -35,7 +56,7 @@ impl Node {
             );
         }
         // Definitions that are to be loaded come first, so that a refused file leaves nothing behind.
-        if node.config.load_definitions.is_none() {
+        if node.config.load_definitions.is_none() && node.shards.is_none() {
             node.seed();
         }
         // Only now may deadlines act, as a dead letter can go to any queue.
@@ -43,14 +64,13 @@ impl Node {
             node.with_queue(queue, node.clock.now(), |state, context| {
                 state.renew_lease(context.now)
             });
-            node.resume_jobs(queue);
+            node.resume_background_work(queue);
         }
         node.watch_resources();
         node.watch_parking();
         remnants.resume(&node);
         node.watch_archive();
-        workers.start_upkeep()?;
-        Ok((node, workers))
+        Ok((node, workers, leftovers))
     }
 
     fn restore_rows(
@@ -66,7 +86,7 @@ impl Node {
                 None => states.push((key, row)),
             }
         }
-        let restored = self.edit().apply(changes);
+        let restored = self.edit_alone(self.ids.clone()).apply(changes);
         restored.map_err(|error| StoreError::Undecodable(error.to_string()))?;
         let (mut queues, mut orphans) = (HashMap::default(), RowChanges::new());
         for vhost in self.vhosts() {
@@ -83,6 +103,7 @@ impl Node {
             );
         }
         for (key, row) in states {
+            self.note_outbox(key.id, &mut queues);
             if let Some(queue) = queues.get(&key.id).or_else(|| remnants.for_row(self, key)) {
                 queue
                     .slot
@@ -100,11 +121,18 @@ impl Node {
         Ok(queues)
     }
 
+    fn note_outbox(self: &Arc<Self>, id: Id, queues: &mut HashMap<Id, Arc<Queue>>) {
+        if let Some((from, to)) = super::outbox::ends(id) {
+            queues.entry(id).or_insert_with(|| self.outbox(from, to));
+        }
+    }
+
     fn replay(
-        &self,
+        self: &Arc<Self>,
         recovered: &Recovered,
-        queues: &HashMap<Id, Arc<Queue>>,
+        queues: &mut HashMap<Id, Arc<Queue>>,
         remnants: &mut Remnants,
+        leftovers: &mut Leftovers,
     ) -> store::Result<()> {
         let mut last_position = Position::default();
         recovered.replay(|position, id, change, payload| {
@@ -114,6 +142,13 @@ impl Node {
             {
                 self.spill()?;
             }
+            if let Some(group) = Shard::of_log(id) {
+                leftovers
+                    .parts
+                    .push((group, change.into(), Bytes::copy_from_slice(payload)));
+                return Ok(());
+            }
+            self.note_outbox(id, queues);
             self.note_id_in_use(id);
             let queue = match queues.get(&id) {
                 None => remnants.for_change(self, id, change)?,

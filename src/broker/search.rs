@@ -101,7 +101,7 @@ impl Holder {
         let reason = match message.note().map(|note| note.purpose) {
             Some(Purpose::Parked(reason)) => park_reason_name(reason),
             Some(Purpose::DeadLetter { reason, .. }) => reason.name(),
-            Some(Purpose::Redeliver { .. }) | None => return told(),
+            Some(Purpose::Redeliver { .. } | Purpose::Resend(_)) | None => return told(),
         };
         let mut failure = Failure::at(self.queue.name(), reason);
         if self.is_exchange {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Node;
+use super::command::Ids;
 use crate::catalog::{GlobalParameter, Hashing, PasswordHash, Permission, User, VhostDefinition};
 use crate::error::AmqpError;
 
@@ -14,7 +15,13 @@ impl Node {
     }
 
     fn put_defaults(self: &Arc<Self>) -> Result<(), AmqpError> {
-        let (mut editor, config) = (self.edit(), &self.config);
+        // A cluster's commands have higher ids, and its other ids are random.
+        let ids = if self.shards.is_some() {
+            Ids::from(1)
+        } else {
+            self.ids.clone()
+        };
+        let (mut editor, config) = (self.edit_alone(ids), &self.config);
         if editor
             .get::<GlobalParameter>(&[GlobalParameter::CLUSTER_ID])
             .is_some()
@@ -48,7 +55,6 @@ impl Node {
                 read: patterns.read.into(),
             })?;
         }
-        editor.commit();
-        Ok(())
+        editor.commit().map(drop)
     }
 }

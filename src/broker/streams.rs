@@ -68,12 +68,11 @@ impl Node {
     pub(super) fn reveal_when_synced(self: &Arc<Self>, queue: &Arc<Queue>, slot: &mut Slot) {
         if let Some((position, end)) = slot.state.take_awaited_sync() {
             let (node, queue) = (self.clone(), queue.clone());
-            let task = self.halted.clone().run_until_cancelled_owned(async move {
+            self.spawn_in(slot.reign.as_deref(), async move {
                 if node.synced(position).await.is_ok() {
                     node.with_queue(&queue, node.clock.now(), |state, _| state.reveal(end));
                 }
             });
-            self.janitors.spawn_on(task, &self.runtime);
         }
     }
 
@@ -121,9 +120,45 @@ impl Members {
     }
 }
 
-impl Vhost {
+/// A consumer's place in its group, which it leaves when this is dropped.
+pub struct GroupSeat {
+    node: Arc<Node>,
+    vhost: Arc<Vhost>,
+    group: Arc<str>,
+    queue: Arc<Queue>,
+    consumer: ConsumerId,
+}
+
+impl GroupSeat {
     /// The consumer must have been added to its stream.
-    pub fn join_group(
+    pub(super) fn take(
+        node: &Arc<Node>,
+        group: Arc<str>,
+        queue: &Arc<Queue>,
+        consumer: ConsumerId,
+        connection: Id,
+    ) -> Option<Self> {
+        let vhost = queue.vhost.upgrade()?;
+        vhost.join_group(node, &group, queue, consumer, connection);
+        Some(Self {
+            node: node.clone(),
+            vhost,
+            group,
+            queue: queue.clone(),
+            consumer,
+        })
+    }
+}
+
+impl Drop for GroupSeat {
+    fn drop(&mut self) {
+        self.vhost
+            .leave_group(&self.node, &self.group, &self.queue, self.consumer);
+    }
+}
+
+impl Vhost {
+    fn join_group(
         &self,
         node: &Arc<Node>,
         group: &Arc<str>,
@@ -143,13 +178,7 @@ impl Vhost {
         });
     }
 
-    pub fn leave_group(
-        &self,
-        node: &Arc<Node>,
-        group: &Arc<str>,
-        queue: &Queue,
-        consumer: ConsumerId,
-    ) {
+    fn leave_group(&self, node: &Arc<Node>, group: &Arc<str>, queue: &Queue, consumer: ConsumerId) {
         self.change_group(node, group, |members| {
             let key = (queue.name().into(), queue.id);
             let partition = members.streams.get_mut(&key).expect("it had joined");

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 
 use super::{Node, Queue};
+use crate::catalog::Shard;
 use crate::queue::{Backlog, Context, Rewrite};
-use crate::store::{Record, Result, SegmentId, Store};
+use crate::store::{Record, Result, RowChanges, SegmentId, Store};
 
 /// Pages are written in batches of about this size.
 const WRITE_BYTES: usize = 1024 * 1024;
@@ -79,9 +80,22 @@ impl Node {
     }
 
     /// The last checkpoint also records what each queue has delivered.
-    pub(super) fn checkpoint(&self, is_last: bool) -> Result<()> {
-        let mut written = Vec::new();
-        self.store.checkpoint(is_last, |rows| {
+    pub fn checkpoint(&self, is_last: bool) -> Result<()> {
+        let (cluster, mut written) = (self.cluster(), Vec::new());
+        // The logs are in the journal, and nobody is left to carry them forward.
+        if self.shards.is_some() && cluster.is_none() {
+            return Ok(());
+        }
+        let finish = || {
+            cluster
+                .iter()
+                .for_each(|cluster| cluster.finish_checkpoint())
+        };
+        let collect = |rows: &mut RowChanges| {
+            let marks = cluster
+                .as_ref()
+                .map(|cluster| cluster.start_checkpoint())
+                .transpose()?;
             let mut queues = self.unsaved.take();
             if is_last {
                 queues.extend(
@@ -112,13 +126,31 @@ impl Node {
                     writer = self.store.segments.writer();
                 }
             }
-            writer.write()
-        })?;
+            writer.write()?;
+            Ok(marks.is_none_or(|marks| self.keep_committed(rows, marks)))
+        };
+        self.store.checkpoint(is_last, collect, finish)?;
         if is_last {
             Ok(())
         } else {
             self.join_pages(written)
         }
+    }
+
+    /// A leader's queues are ahead of its log, so their rows may be kept only once the log has
+    /// caught up. Tells whether all could.
+    fn keep_committed(&self, rows: &mut RowChanges, marks: RowChanges) -> bool {
+        let is_tainted = |group: &Shard| {
+            self.shards()
+                .reign(*group)
+                .is_some_and(|reign| !reign.wait_for_commit(&self.halted))
+        };
+        let tainted = Vec::from_iter(Shard::groups().filter(is_tainted));
+        rows.retain(|key, _| !tainted.iter().any(|group| self.is_row_of(*group, key)));
+        if tainted.is_empty() {
+            rows.extend(marks);
+        }
+        tainted.is_empty()
     }
 
     /// Deletes unused segments, and copies the live messages out of those that were mostly waste
@@ -133,7 +165,9 @@ impl Node {
             if pages.peek().is_none() {
                 self.paged.remove(queue);
             }
-            pages.for_each(|(segment, bytes)| *live.entry(segment).or_default() += bytes as u64);
+            pages.for_each(|(place, bytes)| {
+                *live.entry(place.segment()).or_default() += bytes as u64
+            });
         }
         let least_waste = self.config.journal_file_size / 32;
         let is_mostly_waste = |(id, size): &(SegmentId, u64)| {
@@ -148,15 +182,16 @@ impl Node {
         let is_victim = |id: SegmentId| wasteful.contains(&id) && suspects.contains(&id);
 
         segments.seal(is_victim);
-        let mut rewrites = Vec::new();
+        let (mut rewrites, rebuilds) = (Vec::new(), self.rebuilds.load(Ordering::SeqCst));
         for queue in queues {
+            self.trail_timetable(&queue)?;
             if !wasteful.is_disjoint(suspects) {
                 let plans = queue.slot.lock().state.backlog.plan_compaction(is_victim);
                 rewrites.extend(plans.into_iter().map(|plan| (queue.clone(), plan)));
             }
             self.merge_runs(&queue, is_victim)?;
         }
-        self.rewrite(rewrites)?;
+        self.rewrite(rewrites, rebuilds)?;
         Ok(wasteful)
     }
 
@@ -173,7 +208,7 @@ impl Node {
         queue: &Arc<Queue>,
         is_wasteful: impl Fn(SegmentId) -> bool + Copy,
     ) -> Result<()> {
-        let segments = &self.store.segments;
+        let (segments, rebuilds) = (&self.store.segments, self.rebuilds.load(Ordering::SeqCst));
         let next_merge = || queue.slot.lock().state.backlog.plan_merge(is_wasteful);
         while let Some(merge) = next_merge().filter(|_| !self.halted.is_cancelled()) {
             let mut resumed = Instant::now();
@@ -188,10 +223,11 @@ impl Node {
             let Some(places) = merge.write(segments, go_on)? else {
                 return Ok(());
             };
-            self.lock_to_change(queue)
-                .state
-                .backlog
-                .finish_merge(&merge, places);
+            let Some(mut slot) = self.lock_unless_rebuilt(queue, rebuilds) else {
+                return Ok(());
+            };
+            slot.state.backlog.finish_merge(&merge, places);
+            drop(slot);
             segments.delete_unused()?;
         }
         let next_merge = || {
@@ -211,17 +247,18 @@ impl Node {
                     .backlog
                     .sift_keys(keys, self.clock.now())
             })?;
-            self.lock_to_change(queue)
-                .state
-                .backlog
-                .finish_key_merge(&merge, run);
+            let Some(mut slot) = self.lock_unless_rebuilt(queue, rebuilds) else {
+                return Ok(());
+            };
+            slot.state.backlog.finish_key_merge(&merge, run);
         }
         Ok(())
     }
 
     /// Follows up on queues that have just written pages.
     fn join_pages(&self, queues: Vec<Arc<Queue>>) -> Result<()> {
-        self.rewrite(queues.into_iter().flat_map(|queue| {
+        let rebuilds = self.rebuilds.load(Ordering::SeqCst);
+        let plans = queues.into_iter().flat_map(|queue| {
             let slot = queue.slot.lock();
             let plans: Vec<_> = slot.state.backlog.plan_joins().collect();
             // Every publish is checked against every run of keys.
@@ -231,10 +268,15 @@ impl Node {
             }
             drop(slot);
             plans.into_iter().map(move |plan| (queue.clone(), plan))
-        }))
+        });
+        self.rewrite(plans, rebuilds)
     }
 
-    fn rewrite(&self, rewrites: impl IntoIterator<Item = (Arc<Queue>, Rewrite)>) -> Result<()> {
+    fn rewrite(
+        &self,
+        rewrites: impl IntoIterator<Item = (Arc<Queue>, Rewrite)>,
+        rebuilds: u64,
+    ) -> Result<()> {
         let mut rewrites = rewrites.into_iter().peekable();
         while rewrites.peek().is_some() && !self.halted.is_cancelled() {
             let (mut pages, mut bytes) = (Vec::new(), 0);
@@ -245,11 +287,11 @@ impl Node {
             }
             let mut writer = self.store.segments.writer();
             for (queue, rewrite, page) in pages {
-                self.lock_to_change(&queue).state.backlog.finish_rewrite(
-                    &rewrite,
-                    page,
-                    &mut writer,
-                );
+                if let Some(mut slot) = self.lock_unless_rebuilt(&queue, rebuilds) {
+                    slot.state
+                        .backlog
+                        .finish_rewrite(&rewrite, page, &mut writer);
+                }
             }
             writer.write()?;
         }

@@ -163,7 +163,7 @@ impl Vhost {
         definitions: &mut Definitions,
         changes: &[TopologyChange],
     ) -> Position {
-        let durable = definitions.catalog.durable(changes);
+        let durable = definitions.catalog.durable(changes, node.shards.is_some());
         let rows: RowChanges = durable.map(|change| change.row(&self.name)).collect();
         if rows.is_empty() {
             return Position::default();
@@ -191,15 +191,12 @@ impl Vhost {
         definitions: &mut Definitions,
         change: TopologyChange,
     ) -> Result<(), AmqpError> {
-        let (
-            Definitions {
-                catalog,
-                owned,
-                policies,
-                ..
-            },
-            now,
-        ) = (definitions, node.clock.now());
+        let Definitions {
+            catalog,
+            owned,
+            policies,
+            ..
+        } = definitions;
         match change {
             TopologyChange::Create(id, Definition::Queue(definition)) => {
                 let applied =
@@ -208,7 +205,8 @@ impl Vhost {
                     definition.kind,
                     &applied.sources(definition.arguments.table()),
                 );
-                let queue = Queue::new(id, definition, node.feasible(settings), applied, self, now);
+                let queue =
+                    Queue::new(id, definition, node.feasible(settings), applied, self, node);
                 node.churn.created.fetch_add(1, Ordering::Relaxed);
                 owned.extend(queue.definition.owner.map(|owner| (owner, id)));
                 catalog.insert(
@@ -226,7 +224,7 @@ impl Vhost {
                     definition.arguments.table(),
                     &what,
                 )?;
-                let exchange = Exchange::new(id, definition, settings, self, now);
+                let exchange = Exchange::new(id, definition, settings, self, node);
                 exchange.apply_policies(policies);
                 let definition = &exchange.definition;
                 catalog.insert(
@@ -274,7 +272,13 @@ impl Vhost {
                     None => {}
                 }
                 if let Some(queue) = removed.as_ref().and_then(Destination::queue) {
-                    node.with_queue(queue, now, |state, _| node.retire(queue, state));
+                    let mut slot = node.lock_to_change(queue);
+                    if !slot.state.is_deleted() {
+                        node.retire(queue, &mut slot.state);
+                    }
+                    drop(slot);
+                    node.with_queue(queue, node.clock.now(), |_, _| ());
+                    node.shards.iter().for_each(|shards| shards.remove(id));
                 }
             }
         }

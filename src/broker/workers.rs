@@ -1,6 +1,7 @@
 //! The threads that write to the disk, and the order in which they stop.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -31,7 +32,7 @@ impl Workers {
         })
     }
 
-    pub(super) fn start_upkeep(&mut self) -> Result<()> {
+    pub fn start_upkeep(&mut self) -> Result<()> {
         self.repeat("spill", |node| {
             let store = &node.store;
             let must_spill = || store.memory.is_tight() || store.transit.is_tight();
@@ -51,7 +52,10 @@ impl Workers {
         })?;
         self.repeat("checkpoint", |node| {
             let journal = &node.store.journal;
-            if journal.needs_checkpoint() || node.store.segments.any_unused() {
+            if node.wants_checkpoint.swap(false, Ordering::Relaxed)
+                || journal.needs_checkpoint()
+                || node.store.segments.any_unused()
+            {
                 node.checkpoint(false)?;
                 node.wake_compaction.raise();
             }

@@ -3,6 +3,7 @@
 use leveret_codec::Table;
 use serde::{Deserialize, Serialize};
 
+use super::NodeId;
 use crate::arguments::QueueType;
 
 /// Names one definition for good: a queue that is deleted and declared again gets a new one.
@@ -15,20 +16,21 @@ pub enum Definition {
     Binding(Binding),
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, Clone)]
 pub struct QueueDefinition {
     pub name: Box<str>,
     /// Settled by the declare, from the arguments and the virtual host's default.
     pub kind: QueueType,
     pub durable: bool,
     pub auto_delete: bool,
-    /// The connection that an exclusive queue belongs to. Such a queue is never stored.
-    #[serde(skip)]
+    /// The connection that an exclusive queue belongs to.
     pub owner: Option<Id>,
+    /// In a cluster, where it lives if it is not replicated.
+    pub node: Option<NodeId>,
     pub arguments: Arguments,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, Clone)]
 pub struct ExchangeDefinition {
     pub name: Box<str>,
     pub kind: Box<str>,

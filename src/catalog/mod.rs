@@ -7,6 +7,7 @@ mod entries;
 mod entry;
 mod password;
 mod pattern;
+mod shard;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,6 +24,7 @@ pub use self::entry::{
 };
 pub use self::password::{Hashing, PasswordHash};
 pub use self::pattern::Pattern;
+pub use self::shard::{NodeId, Shard};
 
 /// `H` is a handle to the live queue or exchange.
 pub struct Catalog<H> {
@@ -65,14 +67,17 @@ impl<H> Catalog<H> {
     }
 
     /// Those of the changes, which have not been applied yet, that must survive a restart.
+    /// In a cluster all do.
     pub fn durable<'a>(
         &self,
         changes: &'a [TopologyChange],
+        all_do: bool,
     ) -> impl Iterator<Item = &'a TopologyChange> {
         let mut created = HashSet::default();
         changes.iter().filter(move |change| {
             let is_durable = |id: &Id| created.contains(id) || self.is_durable(*id);
             match change {
+                _ if all_do => true,
                 TopologyChange::Create(id, Definition::Queue(queue)) => {
                     queue.durable && created.insert(*id)
                 }

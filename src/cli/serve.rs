@@ -49,6 +49,15 @@ pub struct Args {
     /// A definitions file, or a directory of them, to import at the start
     #[arg(long, value_name = "FILE")]
     definitions: Option<PathBuf>,
+    /// IP address and port for the other nodes of a cluster
+    #[arg(long, value_name = "ADDR")]
+    cluster_listen: Option<SocketAddr>,
+    /// The nodes of the cluster as HOST:PORT, this one among them
+    #[arg(long, value_name = "ADDR,...", value_delimiter = ',')]
+    peers: Vec<String>,
+    /// A file with the secret that all nodes of the cluster share
+    #[arg(long, value_name = "FILE")]
+    cluster_secret_file: Option<PathBuf>,
     /// off, error, warn, info, debug or trace [default: RUST_LOG, or else info]
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<LevelFilter>,
@@ -84,6 +93,14 @@ impl Args {
             }
         }
         config.load_definitions = self.definitions.clone().or(config.load_definitions);
+        config.cluster_listen = self.cluster_listen.or(config.cluster_listen);
+        config.cluster_secret_file = self
+            .cluster_secret_file
+            .clone()
+            .or(config.cluster_secret_file);
+        if !self.peers.is_empty() {
+            config.peers.clone_from(&self.peers);
+        }
         config.log_level = self.log_level.unwrap_or(config.log_level);
         if let Some(format) = &self.log_format {
             config.log_json = format == "json";
@@ -140,9 +157,11 @@ fn log_to_stderr(config: &Config, heeds_variable: bool) {
     let variable = std::env::var(EnvFilter::DEFAULT_ENV)
         .ok()
         .filter(|_| heeds_variable);
-    let filter = EnvFilter::builder()
-        .with_default_directive(config.log_level.into())
-        .parse_lossy(variable.unwrap_or_default());
+    // openraft calls every failed heartbeat an error. The cluster reports each peer once.
+    let wanted = variable
+        .filter(|text| !text.is_empty())
+        .unwrap_or_else(|| config.log_level.to_string());
+    let filter = EnvFilter::builder().parse_lossy(format!("openraft=off,{wanted}"));
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)

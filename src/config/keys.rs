@@ -290,6 +290,13 @@ static LIMITS: &[Key] = &[
 
 static OTHERS: &[Key] = &[
     text!("cluster_name", cluster_name, value::name),
+    Key::new("cluster.listen", |config, text| {
+        value::listener(text, config.default_ip)
+            .map(|address| config.cluster_listen = Some(address))
+    }),
+    list!("cluster.peers.*", peers, |text| value::name(text).map(Some)),
+    text!("cluster.secret_file", cluster_secret_file, value::path),
+    milliseconds!("cluster.election_timeout", election_timeout, 100..=60_000),
     text!("default_queue_type", default_queue_type, value::queue_type),
     text!("management.load_definitions", load_definitions, value::path),
     text!("load_definitions", load_definitions, value::path),

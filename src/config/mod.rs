@@ -111,6 +111,14 @@ pub struct Config {
     pub parking_max_bytes: u64,
     /// Where history is kept.
     pub archive: ArchiveConfig,
+    /// Where the other nodes of a cluster connect. Without it, the broker is a single node.
+    pub cluster_listen: Option<SocketAddr>,
+    /// The host and port of nodes of the cluster, this one among them.
+    pub peers: Vec<String>,
+    /// Holds the secret that all nodes of the cluster share.
+    pub cluster_secret_file: Option<PathBuf>,
+    /// How long followers wait for a silent leader. The cluster's other times follow from it.
+    pub election_timeout: Duration,
     /// What `leveret serve` logs. A program that embeds the broker sets up `tracing` itself.
     pub log_level: LevelFilter,
     /// Whether `leveret serve` logs a JSON object a line.
@@ -192,6 +200,10 @@ impl Config {
             shutdown_grace: Duration::from_secs(5),
             parking_max_bytes: 1024 * MIB,
             archive: ArchiveConfig::default(),
+            cluster_listen: None,
+            peers: Vec::new(),
+            cluster_secret_file: None,
+            election_timeout: Duration::from_millis(500),
             log_level: LevelFilter::INFO,
             log_json: false,
             default_ip: Ipv4Addr::LOCALHOST.into(),
@@ -253,6 +265,8 @@ impl Config {
             format!(
                 "there is no port {METRICS_PORT_OFFSET} above {http} for metrics; give them an address"
             )
+        } else if let Some(problem) = self.cluster_problem() {
+            problem
         } else if self.exposes_default_password() {
             format!(
                 "the user {:?} could log in from other machines with the default password; \
@@ -287,6 +301,28 @@ impl Config {
             (_, None) => HTTP_PORT + METRICS_PORT_OFFSET,
         };
         (api.ip(), port).into()
+    }
+
+    fn cluster_problem(&self) -> Option<String> {
+        let given = [
+            self.cluster_listen.is_some(),
+            !self.peers.is_empty(),
+            self.cluster_secret_file.is_some(),
+        ];
+        if given.contains(&true) && given.contains(&false) {
+            return Some("a node of a cluster needs all of --cluster-listen, --peers and --cluster-secret-file".into());
+        }
+        self.peers.iter().enumerate().find_map(|(index, peer)| {
+            let has_port = peer.rsplit_once(':').is_some_and(|(host, port)| {
+                !host.is_empty() && port.parse::<std::num::NonZeroU16>().is_ok()
+            });
+            let problem = match has_port {
+                false => "is not HOST:PORT",
+                true if self.peers[..index].contains(peer) => "is listed twice",
+                true => return None,
+            };
+            Some(format!("the peer {peer:?} {problem}"))
+        })
     }
 
     fn exposes_default_password(&self) -> bool {

@@ -18,7 +18,7 @@ use super::output::Done;
 use super::rates::Baseline;
 use super::{Api, session};
 use crate::access::{Credentials, GUEST, Rights, log_in};
-use crate::broker::{Client, Editor, Node, Vhost};
+use crate::broker::{Client, Editor, Eventual, Node, Order, Vhost};
 use crate::catalog::{Listed, Permission, User};
 use crate::peer::Peer;
 use crate::store::Position;
@@ -206,10 +206,18 @@ impl Call {
         Handle::current().block_on(future)
     }
 
+    pub fn wait<T: Send + 'static>(&self, eventual: Eventual<T>) -> Reply<T> {
+        Ok(self.block_on(eventual.get())?)
+    }
+
+    pub fn obey(&self, vhost: &Arc<Vhost>, order: Order) -> Reply<Position> {
+        self.wait(vhost.obey(&self.node, order)?)
+    }
+
     /// No change is answered before it is on disk.
     pub fn synced(&self, position: Position) -> Reply<()> {
         (self.block_on(self.node.synced(position)))
-            .map_err(|_| ApiError::unavailable("the broker is stopping"))
+            .map_err(|_| ApiError::unavailable("the broker is stopping, or has lost the lead"))
     }
 
     /// Ends a request that removed something.
@@ -223,7 +231,7 @@ impl Call {
     pub fn edit<T>(&self, change: impl FnOnce(&mut Editor) -> Reply<T>) -> Reply<T> {
         let mut editor = self.node.edit();
         let outcome = change(&mut editor)?;
-        self.synced(editor.commit())?;
+        self.synced(editor.commit()?)?;
         self.log();
         Ok(outcome)
     }

@@ -13,7 +13,8 @@ mod watchdog;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use self::listener::{Gate, Listener};
+use self::listener::Gate;
+pub use self::listener::Listener;
 pub use self::tls::Tls;
 use crate::Error;
 use crate::config::{Config, ConfigError};
@@ -24,6 +25,7 @@ pub struct Listeners {
     pub amqp: Vec<Listener>,
     pub http: Vec<Listener>,
     pub metrics: Vec<Listener>,
+    pub cluster: Vec<Listener>,
     pub certificates: Vec<Arc<Tls>>,
 }
 
@@ -73,6 +75,7 @@ impl Listeners {
                 metrics,
                 false,
             )?,
+            cluster: bind(config.cluster_listen.as_slice(), &[], &None, false)?,
             certificates: certificates.into_iter().flatten().collect(),
         })
     }
@@ -82,6 +85,7 @@ impl Listeners {
             (&self.amqp, "amqp", "amqp/ssl"),
             (&self.http, "http", "https"),
             (&self.metrics, "http/prometheus", "https/prometheus"),
+            (&self.cluster, "clustering", "clustering"),
         ];
         let endpoints = kinds.into_iter().flat_map(|(listeners, plain, secure)| {
             listeners.iter().map(move |listener| Endpoint {

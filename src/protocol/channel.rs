@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures_util::future::BoxFuture;
 use leveret_codec::{
-    AccessRequestOk, BasicRecoverOk, ChannelFlowOk, ConfirmSelectOk, Method, TxCommitOk,
+    AccessRequestOk, BasicRecoverOk, ChannelFlowOk, ConfirmSelectOk, Method, MethodId, TxCommitOk,
     TxRollbackOk, TxSelectOk,
 };
 
@@ -12,8 +13,9 @@ use super::confirms::Confirms;
 use super::consume::Subscriptions;
 use super::link::{Link, Output};
 use super::publish::Incoming;
+use super::remote::Sequel;
 use super::unacked::{Taken, Unacked};
-use crate::broker::{Batch, ChannelReport};
+use crate::broker::{Batch, ChannelReport, Request};
 use crate::error::AmqpError;
 use crate::queue::Outcome;
 use crate::stats::{Count, Counts};
@@ -53,6 +55,8 @@ pub enum Wait {
     /// The first deferred frame is tried again when a page is loaded, or the output is written.
     Load,
     Output,
+    /// A method that needs a leader's answer.
+    Call(MethodId, BoxFuture<'static, Sequel>),
     /// The first deferred frame is a publish, which waits for the end of an alarm.
     Alarm,
 }
@@ -106,7 +110,7 @@ impl Channel {
 
             Method::BasicQos(qos) => self.qos(qos, link, out)?,
             Method::BasicConsume(consume) => self.consume(consume, link, out)?,
-            Method::BasicCancel(cancel) => self.cancel(cancel, link, out),
+            Method::BasicCancel(cancel) => self.cancel(cancel, link, out)?,
             // Some clients answer the notice that their queue was deleted.
             Method::BasicCancelOk(_) => {}
             Method::BasicGet(get) => self.get(get, link, out)?,
@@ -260,16 +264,31 @@ impl Channel {
         self.settle_now(0, true, Outcome::Recover, link)
     }
 
+    /// The parts for leaders come first. Each is atomic, and so is that for direct queues.
     fn commit(&mut self, link: &mut Link, out: &mut Output) -> Result<(), AmqpError> {
         let transaction = self
             .transaction
             .as_mut()
             .expect("the channel is transactional");
+        if link.node.is_cut_off() {
+            return Err(AmqpError::no_majority());
+        }
+        let parts = transaction.batch.take_requests(&link.node, true);
+        self.then(
+            link.commit_parts(parts),
+            link,
+            out,
+            |channel, (), link, out| channel.finish_commit(link, out),
+        )
+    }
+
+    fn finish_commit(&mut self, link: &mut Link, out: &mut Output) -> Result<(), AmqpError> {
+        let transaction = self
+            .transaction
+            .as_mut()
+            .expect("the channel is transactional");
         link.has_published |= transaction.batch.has_messages();
-        let position = transaction.batch.commit_as_one(&link.node, link.now);
-        let position = position.ok_or_else(|| {
-            AmqpError::precondition_failed("a queue is full, so the transaction was not committed")
-        })?;
+        let position = transaction.batch.commit_as_one(&link.node, link.now)?;
         out.bytes.append(&mut transaction.returns.bytes);
         self.subscriptions
             .settled(self.number, std::mem::take(&mut transaction.settled), link);
@@ -299,23 +318,13 @@ impl Channel {
         self.incoming = Incoming::default();
         let consumers = self.subscriptions.ids();
         self.halt(&consumers, link, out);
-        let is_stopping = link.node.is_draining() || link.node.stopping.is_cancelled();
-        self.settle_now(
-            0,
-            true,
-            if is_stopping {
-                Outcome::Requeue
-            } else {
-                Outcome::Lose
-            },
-            link,
-        )
-        .expect("tag 0 is always known");
-        if !link.batch.is_empty() {
-            link.position = link
-                .position
-                .max(link.batch.commit(&link.node, link.now).position);
-        }
+        let (number, outcome) = (self.number, link.outcome_of_loss());
+        self.settle_now(0, true, outcome, link)
+            .expect("tag 0 is always known");
+        // Leaders know what it holds, deliveries that are on their way included.
+        link.batch.take_requests(&link.node, false);
+        link.commit_direct();
+        link.release_everywhere(|| Request::Release(number, outcome));
         consumers
             .into_iter()
             .for_each(|consumer| self.unsubscribe(consumer, link));

@@ -12,6 +12,7 @@ use super::channel::{Channel, Life, Wait};
 use super::link::{Link, Output};
 use super::publish::Expects;
 use super::{Fault, parse_method};
+use crate::broker::{Eventual, Ticket};
 use crate::error::AmqpError;
 use crate::queue::{Event, EventKind, Outcome};
 use crate::store::Position;
@@ -40,7 +41,7 @@ impl Channels {
     }
 
     pub fn has_room_for_input(&self) -> bool {
-        self.deferred_bytes < DEFERRED_BYTES
+        self.deferred_bytes < DEFERRED_BYTES && self.link.may_forward_more()
     }
 
     /// Handles a frame that is not for channel 0. An error closes the connection.
@@ -125,7 +126,11 @@ impl Channels {
                 self.close(frame.channel, ChannelCloseOk {}.into(), Life::Closed, out)
             }
             _ => {
+                let id = method.id();
                 channel.method(method, link, out)?;
+                if let Some(Wait::Call(cause, _)) = &mut channel.wait {
+                    *cause = id;
+                }
                 if matches!(channel.wait, Some(Wait::Load | Wait::Output)) {
                     self.deferred_bytes += frame.wire_len();
                     frame.encode(&mut channel.deferred);
@@ -213,7 +218,20 @@ impl Channels {
         );
         channel.release(link, out);
         channel.life = life;
-        channel.answer(last_word, false, link.position, link, out);
+        match link.take_loose_ends() {
+            Eventual::Now(()) => channel.answer(last_word, false, link.position, link, out),
+            loose_ends => {
+                let mut encoded = Vec::new();
+                last_word.encode(number, &mut encoded);
+                let answer = |channel: &mut Channel, (), link: &mut Link, _: &mut Output| {
+                    channel.wait_for(Wait::Sync(link.position, encoded), link);
+                    Ok(())
+                };
+                channel
+                    .then(loose_ends, link, out, answer)
+                    .expect("it only waits");
+            }
+        }
         if life == Life::Closed && channel.wait.is_none() {
             self.forget(number);
         }
@@ -234,35 +252,38 @@ impl Channels {
     pub fn commit(&mut self) {
         let link = &mut self.link;
         link.finder.reset(&link.node, &link.session.vhost);
-        link.has_published |= link.batch.has_messages();
-        let receipt = if link.batch.is_empty() {
-            Default::default()
-        } else {
-            link.batch.commit(&link.node, link.now)
-        };
-        link.position = link.position.max(receipt.position);
-        if let Some(queue) = receipt.crowded {
-            link.pacer.follow(queue);
+        if link.node.shards.is_some() {
+            return self.commit_across_shards();
         }
-        for number in &link.waiting {
+        let (position, refused) = link.commit_direct();
+        for &channel in &link.waiting {
             if let Some(confirms) = self
                 .open
-                .get_mut(number)
+                .get_mut(&channel)
                 .and_then(|channel| channel.confirms.as_mut())
+                && let Some(seq) = confirms.take_new()
             {
-                let refused = &receipt.refused[receipt
-                    .refused
-                    .partition_point(|(ticket, _)| ticket.channel < *number)..];
-                let own = refused
-                    .iter()
-                    .take_while(|(ticket, _)| ticket.channel == *number);
-                confirms.applied(receipt.publish_position, own.map(|(ticket, _)| ticket.seq));
+                confirms.applied(Ticket { channel, seq }, position, &refused);
             }
         }
     }
 
     /// Sends the confirms and answers whose records are synced, and handles what was deferred.
     pub fn resume_waiting(&mut self, out: &mut Output) -> Result<(), Fault> {
+        if self.link.node.shards.is_none() {
+            return self.resume_channels(out).map(drop);
+        }
+        // What was deferred may have made calls, which must be polled to wake the connection.
+        loop {
+            self.finish_calls(out)?;
+            if !self.resume_channels(out)? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Tells whether any handled deferred frames.
+    fn resume_channels(&mut self, out: &mut Output) -> Result<bool, Fault> {
         let (synced, mut resumed) = (self.link.node.store.journal.synced(), Vec::new());
         self.link.waiting.retain(|number| {
             let channel = self.open.get_mut(number).expect("a listed channel is open");
@@ -271,7 +292,7 @@ impl Channels {
                 Wait::Sync(position, _) => *position <= synced,
                 Wait::Output => !out.is_backed_up(),
                 Wait::Alarm => !self.link.node.alarms.is_raised(),
-                Wait::Load => false,
+                Wait::Load | Wait::Call(..) => false,
             };
             if let Some(Wait::Sync(_, answer)) = channel.wait.take_if(is_over) {
                 out.frames().extend_from_slice(&answer);
@@ -289,8 +310,9 @@ impl Channels {
             channel.is_listed
         });
         resumed
-            .into_iter()
-            .try_for_each(|number| self.replay(number, out))
+            .iter()
+            .try_for_each(|number| self.replay(*number, out))?;
+        Ok(!resumed.is_empty())
     }
 
     fn replay(&mut self, number: u16, out: &mut Output) -> Result<(), Fault> {
@@ -352,6 +374,7 @@ impl Channels {
         let is_stopping = self.link.outlet.take(&mut self.events);
         for Event { channel, kind } in self.events.drain(..) {
             self.is_alerted |= matches!(kind, EventKind::Alert);
+            self.link.remote.owes_credit |= matches!(kind, EventKind::Deliver { .. });
             if let Some(channel) = self.open.get_mut(&channel) {
                 channel.event(kind, &self.link, out);
             }
@@ -359,9 +382,11 @@ impl Channels {
         is_stopping
     }
 
-    /// Gives back all that the connection holds, and tells the last position that it caused.
-    pub fn release(mut self, out: &mut Output) -> Position {
+    /// Gives back all that the connection holds, and tells what a `close-ok` must wait for.
+    pub fn release(mut self, out: &mut Output) -> (Position, Eventual<()>) {
         self.commit();
+        let outcome = self.link.outcome_of_loss();
+        self.link.leave_everywhere(outcome);
         // All stop first, or one channel's messages would be requeued to the next.
         for channel in self.open.values_mut() {
             channel.halt(&channel.subscriptions.ids(), &mut self.link, out);
@@ -370,12 +395,14 @@ impl Channels {
             channel.release(&mut self.link, out);
         }
         if self.link.owns_queues {
-            self.link
+            let deleted = self
+                .link
                 .session
                 .vhost
                 .delete_exclusive_queues(&self.link.node, self.link.id);
+            self.link.follow_up(deleted.map(|()| Position::default()));
         }
-        self.link.position
+        (self.link.position, self.link.take_loose_ends())
     }
 }
 

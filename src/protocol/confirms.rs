@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use leveret_codec::{BasicAck, BasicNack};
 
+use crate::broker::Ticket;
 use crate::store::Position;
 
 #[derive(Default)]
@@ -12,6 +13,8 @@ pub struct Confirms {
     published: u64,
     applied: u64,
     answered: u64,
+    /// The last one that has left the batch.
+    committed: u64,
     pending: VecDeque<Verdict>,
 }
 
@@ -28,13 +31,28 @@ impl Confirms {
         self.published
     }
 
-    /// Notes that all publishes so far have been applied, but for the `refused`, in rising order.
-    pub fn applied(&mut self, position: Position, refused: impl Iterator<Item = u64>) {
-        for seq in refused {
+    /// The number of the last publish, if there has been one since the last call.
+    pub fn take_new(&mut self) -> Option<u64> {
+        (std::mem::replace(&mut self.committed, self.published) < self.published)
+            .then_some(self.published)
+    }
+
+    /// Notes that the publishes up to `last` have been applied, but for the `refused`, which are
+    /// sorted and may be of any channel.
+    pub fn applied(&mut self, last: Ticket, position: Position, refused: &[Ticket]) {
+        let refused = &refused[refused.partition_point(|ticket| ticket.channel < last.channel)..];
+        for Ticket { seq, .. } in refused
+            .iter()
+            .take_while(|ticket| ticket.channel == last.channel)
+        {
             self.decide(seq - 1, true, position);
-            self.decide(seq, false, Position::default());
+            self.refuse_through(*seq);
         }
-        self.decide(self.published, true, position);
+        self.decide(last.seq, true, position);
+    }
+
+    pub fn refuse_through(&mut self, seq: u64) {
+        self.decide(seq, false, Position::default());
     }
 
     fn decide(&mut self, through: u64, is_ack: bool, position: Position) {

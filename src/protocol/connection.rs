@@ -2,7 +2,9 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::task::{Context, Waker};
 
+use futures_util::future::BoxFuture;
 use leveret_codec::{
     ConnectionClose, ConnectionCloseOk, ConnectionUpdateSecretOk, Frame, FrameKind, Method,
     MethodId, ReplyCode,
@@ -13,7 +15,7 @@ use super::channels::Channels;
 use super::handshake::{Handshake, Refusal};
 use super::link::{Link, Output};
 use super::{Fault, parse_method};
-use crate::broker::{Node, Pacer};
+use crate::broker::{Eventual, Node, Pacer};
 use crate::clock::{Millis, NEVER};
 use crate::error::AmqpError;
 use crate::gather::Gather;
@@ -29,6 +31,8 @@ pub struct Connection {
     /// Present from `connection.open` until all is given back.
     channels: Option<Channels>,
     out: Output,
+    /// What the cluster must still do before the last word.
+    farewell: Option<BoxFuture<'static, Result<(), AmqpError>>>,
     knows_of_stop: bool,
     /// After a framing error nobody can tell where the next frame starts.
     is_garbled: bool,
@@ -72,6 +76,7 @@ impl Connection {
             phase,
             channels: None,
             out: Output::default(),
+            farewell: None,
             knows_of_stop: false,
             is_garbled: false,
         }
@@ -100,7 +105,8 @@ impl Connection {
 
     /// All of the output has reached the socket.
     pub fn output_written(&mut self) {
-        if let Some(channels) = &self.channels {
+        if let Some(channels) = &mut self.channels {
+            channels.link.give_credit();
             let client = &channels.link.session.client;
             client.sent_bytes.add(self.out.bytes.len() as u64);
         }
@@ -159,7 +165,9 @@ impl Connection {
     pub fn awaited(&self) -> Option<RangeInclusive<Position>> {
         match (&self.channels, &self.phase) {
             (Some(channels), _) => channels.awaited(),
-            (None, Phase::Ending(_, position)) => Some(*position..=*position),
+            (None, Phase::Ending(_, position)) => {
+                Some(*position..=*position).filter(|_| *position > self.node.store.journal.synced())
+            }
             (None, _) => None,
         }
     }
@@ -333,6 +341,9 @@ impl Connection {
         if let Some(channels) = &mut self.channels {
             channels.link.now = now;
             is_stopping = channels.deliver(&mut self.out);
+            if self.out.bytes.is_empty() {
+                channels.link.give_credit();
+            }
             if std::mem::take(&mut channels.is_alerted) {
                 self.oversee();
             }
@@ -376,12 +387,25 @@ impl Connection {
             .channels
             .take_if(|channels| channels.link.waiting.is_empty() || has_failed)
         {
-            let caused = channels.release(&mut self.out);
+            let (caused, loose_ends) = channels.release(&mut self.out);
             if matches!(last_word, LastWord::CloseOk) {
                 *position = caused;
+                if let Eventual::Later(future) = loose_ends {
+                    self.farewell = Some(future);
+                }
             }
         }
-        if self.channels.is_some() || *position > self.node.store.journal.synced() {
+        self.farewell.take_if(|future| {
+            let waker = Waker::from(self.outlet.clone());
+            future
+                .as_mut()
+                .poll(&mut Context::from_waker(&waker))
+                .is_ready()
+        });
+        if self.channels.is_some()
+            || self.farewell.is_some()
+            || *position > self.node.store.journal.synced()
+        {
             return;
         }
         self.phase = match last_word {
@@ -416,7 +440,7 @@ impl Drop for Connection {
     fn drop(&mut self) {
         if let Some(mut channels) = self.channels.take() {
             channels.link.now = self.node.clock.now();
-            channels.release(&mut self.out);
+            drop(channels.release(&mut self.out));
         }
     }
 }

@@ -4,21 +4,22 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use leveret_codec::{
-    BasicCancel, BasicCancelOk, BasicConsume, BasicConsumeOk, BasicDeliver, BasicGet,
-    BasicGetEmpty, BasicGetOk, BasicQos, BasicQosOk,
+    BasicCancel, BasicCancelOk, BasicConsume, BasicConsumeOk, BasicDeliver, BasicQos, BasicQosOk,
 };
 
 use super::channel::{Channel, Wait};
 use super::link::{Link, Output};
 use super::streams::{OFFSET_HEADER, Stamp};
-use super::topology::{clamped, unique_name};
+use super::topology::unique_name;
 use super::unacked::Holder;
 use crate::access::{Resource, Right};
 use crate::arguments::ConsumerSettings;
-use crate::broker::{ConsumerReport, DeleteIf, Queue, REPLY_TO};
+use crate::broker::{
+    self, ConsumerReport, Eventual, GroupSeat, Queue, REPLY_TO, Request, Subscribed,
+};
 use crate::catalog::QueueDefinition;
 use crate::error::AmqpError;
-use crate::queue::{Consumer, ConsumerId, EventKind, Got, Message, Run};
+use crate::queue::{ConsumerId, EventKind, Message, Run};
 use crate::stats::Count;
 use crate::store::Position;
 
@@ -29,7 +30,7 @@ pub struct Subscriptions {
     /// For consumers that start from now on.
     prefetch: u16,
     has_shared_limit: bool,
-    last_delivery_tag: u64,
+    pub last_delivery_tag: u64,
     /// The consumer of direct replies.
     reply: Option<ConsumerId>,
 }
@@ -38,8 +39,9 @@ struct Subscription {
     tag: Box<str>,
     no_ack: bool,
     holder: Arc<Holder>,
-    /// On a stream.
-    group: Option<Arc<str>>,
+    /// A leader's first delivery can overtake its answer.
+    owes_consume_ok: bool,
+    _group: Option<GroupSeat>,
 }
 
 impl Subscriptions {
@@ -67,11 +69,7 @@ impl Channel {
         subscriptions.by_tag.remove(&subscription.tag);
         subscriptions.reply.take_if(|reply| *reply == id);
         link.outlet.forget(id);
-        if let Some(group) = &subscription.group {
-            link.session
-                .vhost
-                .leave_group(&link.node, group, &subscription.holder.queue, id);
-        }
+
         self.report.consumers.lock().remove(&id);
         Some(subscription)
     }
@@ -118,6 +116,7 @@ impl Channel {
             };
             link.outlet
                 .set_limit(self.number, limit, self.unacked.held_by_consumers, must_ack);
+            link.tell_attached(|| Request::Limit(self.number, limit));
         }
     }
 
@@ -128,97 +127,140 @@ impl Channel {
         link: &mut Link,
         out: &mut Output,
     ) -> Result<(), AmqpError> {
-        let BasicConsume {
-            consumer_tag,
-            no_ack,
-            exclusive,
-            ..
-        } = consume;
-        if self.subscriptions.by_tag.contains_key(consumer_tag) {
+        let tag: Box<str> = match consume.consumer_tag {
+            "" => unique_name("amq.ctag-").into(),
+            tag => tag.into(),
+        };
+        if self.subscriptions.by_tag.contains_key(&tag) {
             return Err(AmqpError::not_allowed(format!(
-                "attempt to reuse consumer tag '{consumer_tag}'"
+                "attempt to reuse consumer tag '{tag}'"
             )));
         }
-        let is_reply = consume.queue == REPLY_TO;
-        let queue = if is_reply {
-            self.declare_reply_queue(no_ack, link)?
-        } else {
-            self.queue_to_read(consume.queue, link)?
-        };
-        let vhost = link.session.vhost.clone();
-        let what = vhost.queue_named(queue.name());
-        let ConsumerSettings {
-            priority,
-            timeout_ms,
-            reading,
-        } = ConsumerSettings::from_arguments(queue.definition.kind, consume.arguments, &what)?;
-
-        let (id, prefetch) = (ConsumerId(link.node.new_id()), self.subscriptions.prefetch);
-        let consumer = Consumer {
-            id,
-            outlet: link.outlet.clone(),
+        let request = broker::Subscription {
+            id: ConsumerId(link.node.new_id()),
             channel: self.number,
+            no_ack: consume.no_ack,
+            exclusive: consume.exclusive,
+            prefetch: self.subscriptions.prefetch,
+            arguments: consume.arguments.into(),
+            resume_at: None,
+        };
+        let no_wait = consume.no_wait;
+        if consume.queue != REPLY_TO {
+            let queue = self.queue_to_read(consume.queue, link)?;
+            return self.subscribe(queue, request, (tag, no_wait), link, out);
+        }
+        let declared = self.declare_reply_queue(consume.no_ack, link)?;
+        self.then(declared, link, out, move |channel, name, link, out| {
+            channel.subscriptions.reply = Some(request.id);
+            channel.subscribe(
+                link.session.vhost.queue(&name, link.id)?,
+                request,
+                (tag, no_wait),
+                link,
+                out,
+            )
+        })
+    }
+
+    fn subscribe(
+        &mut self,
+        queue: Arc<Queue>,
+        request: broker::Subscription,
+        (tag, no_wait): (Box<str>, bool),
+        link: &mut Link,
+        out: &mut Output,
+    ) -> Result<(), AmqpError> {
+        let broker::Subscription {
+            id,
             no_ack,
             exclusive,
             prefetch,
-            priority,
-        };
-        let group = reading.as_ref().and_then(|reading| reading.group.clone());
-        let queue_timeout_ms = if let Some(reading) = reading {
-            if !link.add_reader(&queue, consumer, reading)? {
+            ..
+        } = request;
+        let (arguments, what) = (
+            request.arguments.clone(),
+            link.session.vhost.queue_named(queue.name()),
+        );
+        let ConsumerSettings { timeout_ms, .. } =
+            ConsumerSettings::from_arguments(queue.definition.kind, arguments.table(), &what)?;
+        let (started, _group) = if queue.is_direct {
+            let Subscribed::Yes(group) =
+                link.node
+                    .subscribe(&queue, &request, link.id, &link.outlet)?
+            else {
                 self.wait_for(Wait::Load, link);
                 return Ok(());
+            };
+            (Eventual::Now(()), group)
+        } else {
+            link.attach(queue.shard);
+            if self.subscriptions.has_shared_limit {
+                link.node.tell(
+                    queue.shard,
+                    link.id,
+                    Request::Limit(self.number, self.report.shared_prefetch.get() as u16),
+                );
             }
-            queue.settings().consumer_timeout_ms
-        } else {
-            let let_in = link.with_queue(&queue, |state, _| {
-                let timeout_ms = state.backlog.settings().consumer_timeout_ms;
-                state.add_consumer(consumer).then_some(timeout_ms)
-            })?;
-            let_in.ok_or_else(|| AmqpError::access_refused(format!("{what} in exclusive use")))?
+            let queue_id = queue.id;
+            (
+                link.node
+                    .ask_leader(&queue, link.id, move || {
+                        Request::Subscribe(queue_id, request.clone())
+                    })
+                    .map(drop),
+                None,
+            )
         };
-        let tag: Box<str> = if consumer_tag.is_empty() {
-            unique_name("amq.ctag-").into()
-        } else {
-            consumer_tag.into()
-        };
-        self.answer(
-            BasicConsumeOk { consumer_tag: &tag },
-            consume.no_wait,
-            Position::default(),
-            link,
-            out,
-        );
         let report = ConsumerReport {
             tag: tag.clone(),
             queue: queue.clone(),
             no_ack,
             exclusive,
             prefetch,
-            arguments: consume.arguments.into(),
+            arguments,
         };
         self.report.consumers.lock().insert(id, Box::new(report));
-        let subscriptions = &mut self.subscriptions;
-        subscriptions.reply = subscriptions.reply.or(is_reply.then_some(id));
-        subscriptions.by_tag.insert(tag.clone(), id);
-        subscriptions.by_id.insert(
+        let timeout_ms = link.timeout_ms(timeout_ms.or(queue.consumer_timeout_ms()));
+        let holder = Arc::new(Holder {
+            queue,
+            consumer: Some(id),
+            timeout_ms,
+        });
+        self.subscriptions.by_tag.insert(tag.clone(), id);
+        self.subscriptions.by_id.insert(
             id,
             Subscription {
                 tag,
                 no_ack,
-                group,
-                holder: Arc::new(Holder {
-                    queue,
-                    consumer: Some(id),
-                    timeout_ms: link.timeout_ms(timeout_ms.or(queue_timeout_ms)),
-                }),
+                holder,
+                owes_consume_ok: !no_wait,
+                _group,
             },
         );
-        Ok(())
+        self.then(started, link, out, move |channel, (), link, out| {
+            channel.send_consume_ok(id, link, out);
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn send_consume_ok(&mut self, id: ConsumerId, link: &Link, out: &mut Output) {
+        if let Some(subscription) = self.subscriptions.by_id.get_mut(&id)
+            && std::mem::take(&mut subscription.owes_consume_ok)
+        {
+            let consumer_tag = &*subscription.tag.clone();
+            self.answer_confirms(link.node.store.journal.synced(), out);
+            BasicConsumeOk { consumer_tag }.encode(self.number, out.frames());
+        }
     }
 
     /// Direct replies pass through a private queue, which bounds memory if the requester is slow.
-    fn declare_reply_queue(&self, no_ack: bool, link: &mut Link) -> Result<Arc<Queue>, AmqpError> {
+    fn declare_reply_queue(
+        &self,
+        no_ack: bool,
+        link: &mut Link,
+    ) -> Result<Eventual<Box<str>>, AmqpError> {
         if self.subscriptions.reply.is_some() {
             return Err(AmqpError::precondition_failed("reply consumer already set"));
         }
@@ -227,34 +269,58 @@ impl Channel {
                 "reply consumer cannot acknowledge",
             ));
         }
-        let name = unique_name(&format!("{REPLY_TO}.")).into();
+        let name: Box<str> = unique_name(&format!("{REPLY_TO}.")).into();
         let definition = QueueDefinition {
-            name,
+            name: name.clone(),
             auto_delete: true,
             owner: Some(link.id),
             ..QueueDefinition::default()
         };
         link.owns_queues = true;
-        link.session
+        Ok(link
+            .session
             .vhost
-            .declare_queue(&link.node, definition)
-            .map(|(queue, ..)| queue)
+            .declare_queue(&link.node, definition)?
+            .map(|_| name))
     }
 
-    pub fn cancel(&mut self, cancel: BasicCancel, link: &mut Link, out: &mut Output) {
-        if let Some(&id) = self.subscriptions.by_tag.get(cancel.consumer_tag) {
-            self.halt(&[id], link, out);
-            self.unsubscribe(id, link);
+    pub fn cancel(
+        &mut self,
+        cancel: BasicCancel,
+        link: &mut Link,
+        out: &mut Output,
+    ) -> Result<(), AmqpError> {
+        let (tag, no_wait) = (Box::<str>::from(cancel.consumer_tag), cancel.no_wait);
+        let id = self.subscriptions.by_tag.get(&tag).copied();
+        if let Some(id) = id {
+            let queue = &self.subscriptions.by_id[&id].holder.queue;
+            if queue.is_direct {
+                self.halt(&[id], link, out);
+                self.unsubscribe(id, link);
+            } else {
+                let cancelled = link.node.release(queue.shard, link.id, Request::Cancel(id));
+                link.follow_up(cancelled);
+            }
         }
-        self.answer(
-            BasicCancelOk {
-                consumer_tag: cancel.consumer_tag,
-            },
-            cancel.no_wait,
-            Position::default(),
+        self.then(
+            link.take_loose_ends(),
             link,
             out,
-        );
+            move |channel, (), link, out| {
+                if let Some(id) = id {
+                    channel.halt(&[id], link, out);
+                    channel.unsubscribe(id, link);
+                }
+                channel.answer(
+                    BasicCancelOk { consumer_tag: &tag },
+                    no_wait,
+                    Position::default(),
+                    link,
+                    out,
+                );
+                Ok(())
+            },
+        )
     }
 
     /// Stops deliveries to the consumers, and sends those that are already on their way.
@@ -262,6 +328,7 @@ impl Channel {
         for (id, subscription) in consumers
             .iter()
             .filter_map(|id| self.subscriptions.by_id.get_key_value(id))
+            .filter(|(_, subscription)| subscription.holder.queue.is_direct)
         {
             // The queue's position covers what an auto-ack consumer has been given.
             let halted = link.with_queue(&subscription.holder.queue, |state, _| {
@@ -274,6 +341,7 @@ impl Channel {
         }
         if !consumers.is_empty() {
             for event in link.outlet.take_for_channel(self.number) {
+                link.remote.owes_credit = true;
                 self.event(event.kind, link, out);
             }
         }
@@ -283,25 +351,9 @@ impl Channel {
         let Some(Subscription { holder, .. }) = self.forget_consumer(id, link) else {
             return;
         };
-        let was_last = link.with_queue(&holder.queue, |state, context| {
-            state.remove_consumer(id, context.now)
-        });
-        // The broker's own stop is no reason to delete a durable queue.
-        if holder.queue.definition.auto_delete
-            && was_last.unwrap_or(false)
-            && !link.node.stopping.is_cancelled()
-        {
-            let deleted = link.session.vhost.delete_queue(
-                &link.node,
-                &holder.queue,
-                DeleteIf {
-                    unused: true,
-                    ..DeleteIf::default()
-                },
-            );
-            link.position = link
-                .position
-                .max(deleted.map(|(_, position)| position).unwrap_or_default());
+        if holder.queue.is_direct && link.node.unsubscribe(&holder.queue, id) {
+            let deleted = link.node.delete_if_abandoned(&holder.queue);
+            link.follow_up(deleted);
         }
     }
 
@@ -315,6 +367,13 @@ impl Channel {
     }
 
     pub fn event(&mut self, event: EventKind, link: &Link, out: &mut Output) {
+        if let (
+            Some(Wait::Call(..)),
+            EventKind::Deliver { consumer, .. } | EventKind::Cancelled(consumer),
+        ) = (&self.wait, &event)
+        {
+            self.send_consume_ok(*consumer, link, out);
+        }
         match event {
             EventKind::Deliver {
                 consumer,
@@ -351,14 +410,16 @@ impl Channel {
             last_delivery_tag,
             ..
         } = &mut self.subscriptions;
-        let Subscription {
+        // A leader takes back what was on its way when the channel closed.
+        let Some(Subscription {
             tag,
             no_ack,
             holder,
             ..
-        } = by_id
-            .get(&consumer)
-            .expect("a consumer's deliveries are taken before it goes");
+        }) = by_id.get(&consumer)
+        else {
+            return;
+        };
         let how = if *no_ack {
             Count::DeliverNoAck
         } else {
@@ -408,82 +469,5 @@ impl Channel {
             }
         }
         out.delivery_bytes += out.bytes.len() - before;
-    }
-
-    /// If it must wait, it leaves `wait` set, and is called again afterwards.
-    pub fn get(
-        &mut self,
-        get: BasicGet,
-        link: &mut Link,
-        out: &mut Output,
-    ) -> Result<(), AmqpError> {
-        if out.is_backed_up() {
-            self.wait_for(Wait::Output, link);
-            return Ok(());
-        }
-        let (queue, outlet) = (self.queue_to_read(get.queue, link)?, link.outlet.clone());
-        queue.check_not_stream("basic.get", &link.session.vhost)?;
-        let is_draining = link.node.is_draining();
-        let (got, remaining, timeout_ms) = link.with_queue(&queue, |state, context| {
-            if is_draining {
-                return (Got::Empty, 0, None);
-            }
-            (
-                state.get(&outlet, self.number, get.no_ack, context),
-                state.message_count(context.now),
-                state.backlog.settings().consumer_timeout_ms,
-            )
-        })?;
-        match got {
-            Got::Empty => {
-                self.report.traffic[Count::GetEmpty].add(1);
-                BasicGetEmpty {}.encode(self.number, out.frames());
-            }
-            Got::Loading => self.wait_for(Wait::Load, link),
-            Got::Message { run, redelivered } => {
-                let how = if get.no_ack {
-                    Count::GetNoAck
-                } else {
-                    Count::Get
-                };
-                self.report.handed_out(how, 1, redelivered);
-                self.subscriptions.last_delivery_tag += 1;
-                let (message, delivery_tag) = (
-                    Message::decode(&mut &run.data[..]),
-                    self.subscriptions.last_delivery_tag,
-                );
-                let Message {
-                    exchange,
-                    routing_key,
-                    ..
-                } = message;
-                BasicGetOk {
-                    delivery_tag,
-                    redelivered,
-                    exchange,
-                    routing_key,
-                    message_count: clamped(remaining),
-                }
-                .encode(self.number, out.frames());
-                out.delivered_content(self.number, link.session.frame_max, &message, &run);
-                if !get.no_ack {
-                    let holder = Arc::new(Holder {
-                        queue,
-                        consumer: None,
-                        timeout_ms: link.timeout_ms(timeout_ms),
-                    });
-                    let deadline = holder.deadline(link.now);
-                    link.note_deadline(deadline);
-                    self.unacked.push(
-                        delivery_tag,
-                        (&holder, deadline),
-                        &run.parcel,
-                        run.parcel.first_seq,
-                        message.body.len(),
-                    );
-                }
-            }
-        }
-        Ok(())
     }
 }

@@ -8,14 +8,15 @@ use leveret_codec::{
     BasicPublish, ContentHeader, FRAME_END, FRAME_OVERHEAD, FrameKind, frame_header,
 };
 
+use super::remote::Remote;
 use super::streams::Stamp;
 use crate::access::{Resource, Right, Rights};
-use crate::broker::{Batch, Client, Node, Pacer, Queue, RouteFinder, Vhost};
+use crate::broker::{Batch, Client, Node, Pacer, Queue, RouteFinder, Ticket, Vhost};
 use crate::catalog::Id;
 use crate::clock::{Millis, NEVER};
 use crate::error::AmqpError;
 use crate::gather::Gather;
-use crate::queue::{Context, Message, Outlet, Run, State};
+use crate::queue::{Context, Message, Outcome, Outlet, Run, State};
 use crate::store::Position;
 
 const DELIVERY_COUNT: &[u8] = b"x-delivery-count";
@@ -56,6 +57,7 @@ pub struct Link {
     pub next_timeout: Cell<Millis>,
     /// It has declared an exclusive queue at some time.
     pub owns_queues: bool,
+    pub remote: Remote,
 }
 
 #[derive(Default)]
@@ -81,6 +83,7 @@ impl Link {
             pacer: Pacer::default(),
             next_timeout: Cell::new(NEVER),
             owns_queues: false,
+            remote: Remote::default(),
         }
     }
 
@@ -105,11 +108,42 @@ impl Link {
         own.unwrap_or(self.node.config.consumer_timeout.as_millis() as u64)
     }
 
+    /// What becomes of the deliveries of a channel that closes.
+    pub fn outcome_of_loss(&self) -> Outcome {
+        if self.node.is_draining() || self.node.stopping.is_cancelled() {
+            Outcome::Requeue
+        } else {
+            Outcome::Lose
+        }
+    }
+
     pub fn note_deadline(&self, deadline: Millis) {
         self.next_timeout.update(|next| next.min(deadline));
     }
 
-    /// Works on a queue, which must still exist.
+    /// Applies the batch. Tells what its confirms must wait for, and which publishes were refused.
+    #[inline]
+    pub fn commit_direct(&mut self) -> (Position, Vec<Ticket>) {
+        if self.batch.is_empty() {
+            return Default::default();
+        }
+        self.has_published |= self.batch.has_messages();
+        let receipt = self.batch.commit(&self.node, self.now);
+        self.position = self.position.max(receipt.position);
+        if let Some(queue) = receipt.crowded {
+            self.pacer.follow(queue);
+        }
+        (
+            receipt.publish_position,
+            receipt
+                .refused
+                .into_iter()
+                .map(|(ticket, _)| ticket)
+                .collect(),
+        )
+    }
+
+    /// Works on a direct queue, which must still exist.
     pub fn with_queue<T>(
         &mut self,
         queue: &Arc<Queue>,
@@ -117,7 +151,7 @@ impl Link {
     ) -> Result<T, AmqpError> {
         let (result, position) = self.node.with_queue(queue, self.now, work);
         self.position = self.position.max(position);
-        result.ok_or_else(|| self.session.vhost.queue_named(queue.name()).not_found())
+        result.ok_or_else(|| queue.not_found())
     }
 }
 

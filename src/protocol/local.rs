@@ -172,12 +172,13 @@ impl LocalChannel {
     }
 
     /// Settles all that it has got, and tells what an answer must wait for.
-    pub fn settle(mut self, outcome: Outcome) -> Result<Position, AmqpError> {
+    pub async fn settle(mut self, outcome: Outcome) -> Result<Position, AmqpError> {
         let (channels, _) = self.parts();
         let channel = channels.open.get_mut(&NUMBER).expect("the channel is open");
         channel.settle(0, true, outcome, &mut channels.link)?;
-        channels.commit();
-        Ok(channels.link.position)
+        let channels = self.channels.take().expect("it has not been dropped");
+        let (position, loose_ends) = channels.release(&mut self.out);
+        loose_ends.get().await.map(|()| position)
     }
 
     fn parts(&mut self) -> (&mut Channels, &mut Output) {
@@ -268,7 +269,7 @@ impl Drop for LocalChannel {
                 // It was only looked at, which does not count as a delivery.
                 let _ = channel.settle(0, true, Outcome::Requeue, &mut channels.link);
             }
-            channels.release(&mut self.out);
+            drop(channels.release(&mut self.out));
         }
     }
 }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use leveret_codec::{
     ExchangeBind, ExchangeBindOk, ExchangeDeclare, ExchangeDeclareOk, ExchangeDelete,
-    ExchangeDeleteOk, ExchangeUnbind, ExchangeUnbindOk, QueueBind, QueueBindOk, QueueDeclare,
-    QueueDeclareOk, QueueDelete, QueueDeleteOk, QueuePurge, QueuePurgeOk, QueueUnbind,
-    QueueUnbindOk, ReplyCode,
+    ExchangeDeleteOk, ExchangeUnbind, ExchangeUnbindOk, Method, QueueBind, QueueBindOk,
+    QueueDeclare, QueueDeclareOk, QueueDelete, QueueDeleteOk, QueuePurge, QueuePurgeOk,
+    QueueUnbind, QueueUnbindOk, ReplyCode, Table,
 };
 
 use super::channel::Channel;
 use super::link::{Link, Output};
 use crate::access::{Resource, Right};
-use crate::broker::{DeleteIf, Endpoint, Queue, REPLY_TO};
+use crate::broker::{DeleteIf, Endpoint, Eventual, NamedBinding, Order, Queue, REPLY_TO};
 use crate::catalog::{ExchangeDefinition, QueueDefinition};
 use crate::error::AmqpError;
 use crate::store::Position;
@@ -21,6 +21,21 @@ use crate::store::Position;
 type Handled = Result<(), AmqpError>;
 
 impl Channel {
+    fn obey(
+        &mut self,
+        order: Order,
+        reply: impl Into<Method<'static>> + Send + 'static,
+        no_wait: bool,
+        link: &mut Link,
+        out: &mut Output,
+    ) -> Handled {
+        let obeyed = link.session.vhost.obey(&link.node, order)?;
+        self.then(obeyed, link, out, move |channel, position, link, out| {
+            channel.answer(reply, no_wait, position, link, out);
+            Ok(())
+        })
+    }
+
     pub fn declare_exchange(
         &mut self,
         declare: ExchangeDeclare,
@@ -36,26 +51,35 @@ impl Channel {
             ..
         } = declare;
         let (name, vhost) = (without_line_breaks(declare.exchange), &link.session.vhost);
-        let position = if declare.passive {
-            vhost
-                .check_exchange_exists(&name)
-                .map(|()| Position::default())?
-        } else {
-            link.session
-                .rights
-                .check_declare(Resource::Exchange(&name), arguments)?;
-            let definition = ExchangeDefinition {
-                name: name.into(),
-                kind: kind.into(),
-                durable,
-                auto_delete,
-                internal,
-                arguments: arguments.into(),
-            };
-            vhost.declare_exchange(&link.node, definition)?
+        if declare.passive {
+            vhost.check_exchange_exists(&name)?;
+            self.answer(
+                ExchangeDeclareOk {},
+                declare.no_wait,
+                Position::default(),
+                link,
+                out,
+            );
+            return Ok(());
+        }
+        link.session
+            .rights
+            .check_declare(Resource::Exchange(&name), arguments)?;
+        let definition = ExchangeDefinition {
+            name: name.into(),
+            kind: kind.into(),
+            durable,
+            auto_delete,
+            internal,
+            arguments: arguments.into(),
         };
-        self.answer(ExchangeDeclareOk {}, declare.no_wait, position, link, out);
-        Ok(())
+        self.obey(
+            Order::DeclareExchange(definition),
+            ExchangeDeclareOk {},
+            declare.no_wait,
+            link,
+            out,
+        )
     }
 
     pub fn delete_exchange(
@@ -66,12 +90,11 @@ impl Channel {
     ) -> Handled {
         let name = without_line_breaks(delete.exchange);
         link.permit(Right::Configure, Resource::Exchange(&name))?;
-        let position = link
-            .session
-            .vhost
-            .delete_exchange(&link.node, &name, delete.if_unused)?;
-        self.answer(ExchangeDeleteOk {}, delete.no_wait, position, link, out);
-        Ok(())
+        let order = Order::DeleteExchange {
+            name: name.into(),
+            if_unused: delete.if_unused,
+        };
+        self.obey(order, ExchangeDeleteOk {}, delete.no_wait, link, out)
     }
 
     pub fn bind_exchange(
@@ -80,20 +103,20 @@ impl Channel {
         link: &mut Link,
         out: &mut Output,
     ) -> Handled {
-        let (source, destination) = (
-            without_line_breaks(bind.source),
-            without_line_breaks(bind.destination),
-        );
-        link.permit_binding(&source, Resource::Exchange(&destination), bind.routing_key)?;
-        let position = link.session.vhost.bind(
-            &link.node,
-            &source,
-            Endpoint::Exchange(&destination),
+        let binding = exchange_binding(
+            bind.source,
+            bind.destination,
             bind.routing_key,
             bind.arguments,
+            link,
         )?;
-        self.answer(ExchangeBindOk {}, bind.no_wait, position, link, out);
-        Ok(())
+        self.obey(
+            Order::Bind(binding),
+            ExchangeBindOk {},
+            bind.no_wait,
+            link,
+            out,
+        )
     }
 
     pub fn unbind_exchange(
@@ -102,24 +125,20 @@ impl Channel {
         link: &mut Link,
         out: &mut Output,
     ) -> Handled {
-        let (source, destination) = (
-            without_line_breaks(unbind.source),
-            without_line_breaks(unbind.destination),
-        );
-        link.permit_binding(
-            &source,
-            Resource::Exchange(&destination),
-            unbind.routing_key,
-        )?;
-        let position = link.session.vhost.unbind(
-            &link.node,
-            &source,
-            Endpoint::Exchange(&destination),
+        let binding = exchange_binding(
+            unbind.source,
+            unbind.destination,
             unbind.routing_key,
             unbind.arguments,
+            link,
         )?;
-        self.answer(ExchangeUnbindOk {}, unbind.no_wait, position, link, out);
-        Ok(())
+        self.obey(
+            Order::Unbind(binding),
+            ExchangeUnbindOk {},
+            unbind.no_wait,
+            link,
+            out,
+        )
     }
 
     pub fn declare_queue(
@@ -132,15 +151,17 @@ impl Channel {
         let is_reply_address = name
             .strip_prefix(REPLY_TO)
             .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
-        let ((messages, consumers), position) = if is_reply_address {
+        let declared = if is_reply_address {
             if name != REPLY_TO && !vhost.has_queue(&name) {
                 return Err(vhost.queue_named(&name).not_found());
             }
-            ((0, 1), Position::default())
+            Eventual::Now(((0, 1), Position::default()))
         } else if declare.passive {
             let queue = self.queue(&name, link)?;
             name = queue.name().to_owned().into();
-            (vhost.inspect(&link.node, &queue)?, Position::default())
+            link.node
+                .inspect(&queue)?
+                .map(|counts| (counts, Position::default()))
         } else {
             if name.starts_with("amq.") {
                 return Err(AmqpError::access_refused(format!(
@@ -162,37 +183,66 @@ impl Channel {
                 arguments: declare.arguments.into(),
                 ..QueueDefinition::default()
             };
-            vhost
-                .declare_queue(&link.node, definition)
-                .map(|(_, counts, position)| (counts, position))?
+            vhost.declare_queue(&link.node, definition)?
         };
-        let reply = QueueDeclareOk {
-            queue: &name,
-            message_count: clamped(messages),
-            consumer_count: clamped(consumers as u64),
-        };
-        self.answer(reply, declare.no_wait, position, link, out);
-        self.last_queue = name.into();
-        Ok(())
+        let (name, no_wait) = (Box::<str>::from(name), declare.no_wait);
+        self.then(
+            declared,
+            link,
+            out,
+            move |channel, ((messages, consumers), position), link, out| {
+                let reply = QueueDeclareOk {
+                    queue: &name,
+                    message_count: clamped(messages),
+                    consumer_count: clamped(consumers as u64),
+                };
+                channel.answer(reply, no_wait, position, link, out);
+                channel.last_queue = name;
+                Ok(())
+            },
+        )
+    }
+
+    fn queue_binding(
+        &self,
+        source: &str,
+        queue: &str,
+        key: &str,
+        arguments: Table,
+        link: &Link,
+    ) -> Result<NamedBinding, AmqpError> {
+        let (name, source, key) = (
+            self.queue_name(queue)?,
+            without_line_breaks(source),
+            self.binding_key(queue, key),
+        );
+        link.permit_binding(&source, Resource::Queue(&name), key)?;
+        Ok(NamedBinding {
+            source: source.into(),
+            destination: Endpoint::Queue {
+                name: name.into(),
+                connection: link.id,
+            },
+            key: key.into(),
+            arguments: arguments.into(),
+        })
     }
 
     pub fn bind_queue(&mut self, bind: QueueBind, link: &mut Link, out: &mut Output) -> Handled {
-        let name = self.queue_name(bind.queue)?;
-        let (queue, key) = (
-            Endpoint::Queue {
-                name: &name,
-                connection: link.id,
-            },
-            self.binding_key(bind.queue, bind.routing_key),
-        );
-        let source = without_line_breaks(bind.exchange);
-        link.permit_binding(&source, Resource::Queue(&name), key)?;
-        let position = link
-            .session
-            .vhost
-            .bind(&link.node, &source, queue, key, bind.arguments)?;
-        self.answer(QueueBindOk {}, bind.no_wait, position, link, out);
-        Ok(())
+        let binding = self.queue_binding(
+            bind.exchange,
+            bind.queue,
+            bind.routing_key,
+            bind.arguments,
+            link,
+        )?;
+        self.obey(
+            Order::Bind(binding),
+            QueueBindOk {},
+            bind.no_wait,
+            link,
+            out,
+        )
     }
 
     pub fn unbind_queue(
@@ -201,42 +251,37 @@ impl Channel {
         link: &mut Link,
         out: &mut Output,
     ) -> Handled {
-        let name = self.queue_name(unbind.queue)?;
-        let (queue, key) = (
-            Endpoint::Queue {
-                name: &name,
-                connection: link.id,
-            },
-            self.binding_key(unbind.queue, unbind.routing_key),
-        );
-        let source = without_line_breaks(unbind.exchange);
-        link.permit_binding(&source, Resource::Queue(&name), key)?;
-        let position =
-            link.session
-                .vhost
-                .unbind(&link.node, &source, queue, key, unbind.arguments)?;
-        self.answer(QueueUnbindOk {}, false, position, link, out);
-        Ok(())
+        let binding = self.queue_binding(
+            unbind.exchange,
+            unbind.queue,
+            unbind.routing_key,
+            unbind.arguments,
+            link,
+        )?;
+        self.obey(Order::Unbind(binding), QueueUnbindOk {}, false, link, out)
     }
 
     pub fn purge_queue(&mut self, purge: QueuePurge, link: &mut Link, out: &mut Output) -> Handled {
-        let queue = self.queue_to_read(purge.queue, link)?;
+        let (queue, no_wait) = (self.queue_to_read(purge.queue, link)?, purge.no_wait);
         queue.check_not_stream("queue.purge", &link.session.vhost)?;
-        let (count, earlier) = link.with_queue(&queue, |state, context| {
-            (state.backlog.purge(context), state.position())
-        })?;
-        // It may repeat a purge that is still on its way to the disk.
-        link.position = link.position.max(earlier);
-        self.answer(
-            QueuePurgeOk {
-                message_count: clamped(count),
-            },
-            purge.no_wait,
-            link.position,
+        self.then(
+            link.node.purge(&queue)?,
             link,
             out,
-        );
-        Ok(())
+            move |channel, (count, position), link, out| {
+                link.position = link.position.max(position);
+                channel.answer(
+                    QueuePurgeOk {
+                        message_count: clamped(count),
+                    },
+                    no_wait,
+                    link.position,
+                    link,
+                    out,
+                );
+                Ok(())
+            },
+        )
     }
 
     pub fn delete_queue(
@@ -255,21 +300,31 @@ impl Channel {
         );
         let name = self.queue_name(delete.queue)?;
         link.permit(Right::Configure, Resource::Queue(&name))?;
-        let (count, position) = match vhost.queue(&name, link.id) {
+        let deleted = match vhost.queue(&name, link.id) {
             Ok(queue) => vhost.delete_queue(&link.node, &queue, only_if)?,
-            Err(error) if error.code() == ReplyCode::NotFound => (0, vhost.position()),
+            Err(error) if error.code() == ReplyCode::NotFound => {
+                Eventual::Now((0, vhost.position()))
+            }
             Err(error) => return Err(error),
         };
-        self.answer(
-            QueueDeleteOk {
-                message_count: clamped(count),
-            },
-            delete.no_wait,
-            position,
+        let no_wait = delete.no_wait;
+        self.then(
+            deleted,
             link,
             out,
-        );
-        Ok(())
+            move |channel, (count, position), link, out| {
+                channel.answer(
+                    QueueDeleteOk {
+                        message_count: clamped(count),
+                    },
+                    no_wait,
+                    position,
+                    link,
+                    out,
+                );
+                Ok(())
+            },
+        )
     }
 
     pub fn queue_to_read(&self, name: &str, link: &Link) -> Result<Arc<Queue>, AmqpError> {
@@ -298,6 +353,26 @@ impl Channel {
             key
         }
     }
+}
+
+fn exchange_binding(
+    source: &str,
+    destination: &str,
+    key: &str,
+    arguments: Table,
+    link: &Link,
+) -> Result<NamedBinding, AmqpError> {
+    let (source, destination) = (
+        without_line_breaks(source),
+        without_line_breaks(destination),
+    );
+    link.permit_binding(&source, Resource::Exchange(&destination), key)?;
+    Ok(NamedBinding {
+        source: source.into(),
+        destination: Endpoint::Exchange(destination.into()),
+        key: key.into(),
+        arguments: arguments.into(),
+    })
 }
 
 /// RabbitMQ strips them from names, since they mostly come from a file read with its line ending.

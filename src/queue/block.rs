@@ -18,7 +18,7 @@ const BLOCK_OVERHEAD_BYTES: usize = 128;
 const SPAN_OVERHEAD_BYTES: usize = 192;
 
 /// What a queue needs to know of a run of messages without reading them.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Summary {
     pub count: u32,
     pub body_bytes: u64,

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::backlog::{Backlog, Context};
 use super::outlet::{EventKind, Offer, Outlet};
@@ -17,7 +18,7 @@ const LARGEST_SHARE: u64 = 16;
 const LARGEST_KEYED_SHARE: u64 = 128;
 
 /// Unique in the broker, and never used again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ConsumerId(pub u64);
 
 #[derive(Clone)]
@@ -30,6 +31,21 @@ pub struct Consumer {
     /// 0 is no limit.
     pub prefetch: u16,
     pub priority: i64,
+}
+
+impl Consumer {
+    /// One of the broker's own, which takes all that its outlet has room for.
+    pub fn plain(id: ConsumerId, outlet: Arc<Outlet>) -> Self {
+        Self {
+            id,
+            outlet,
+            channel: 0,
+            no_ack: false,
+            exclusive: false,
+            prefetch: 0,
+            priority: 0,
+        }
+    }
 }
 
 struct Entry {

@@ -65,6 +65,7 @@ impl Parcel {
 }
 
 /// A parcel with its encoded messages.
+#[derive(Serialize, Deserialize)]
 pub struct Run {
     pub parcel: Parcel,
     pub data: Bytes,

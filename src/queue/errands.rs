@@ -23,6 +23,7 @@ const ROUND_BYTES: usize = 256 * 1024;
 const PARKED_MS: u64 = 7 * 24 * 3600 * 1000;
 /// Turns are gathered into ticks, so that a braked queue seldom wakes.
 const BRAKE_TICK_MS: u64 = 20;
+pub const AT_LEAST_ONCE_RETRY_MS: u64 = 5000;
 const BRAKE_LOG_MS: u64 = 60_000;
 
 pub struct Errands {
@@ -241,6 +242,16 @@ impl Backlog {
         !self.stored.leaving.is_empty() || self.stored.next_due() <= now
     }
 
+    fn home(&self) -> Home {
+        Home {
+            settings: self.settings.clone(),
+            brake: self.brake,
+            fates: Fates::default(),
+            drafts: Vec::new(),
+            note: Vec::new(),
+        }
+    }
+
     pub(super) fn errands(&mut self, now: Millis) -> Option<(Errands, Home)> {
         let leaving = self.read_leaving();
         let due = self
@@ -249,13 +260,7 @@ impl Backlog {
             .as_mut()
             .and_then(|timetable| timetable.due(now));
         (!leaving.is_empty() || due.is_some()).then(|| {
-            let home = Home {
-                settings: self.settings.clone(),
-                brake: self.brake,
-                fates: Fates::default(),
-                drafts: Vec::new(),
-                note: Vec::new(),
-            };
+            let home = self.home();
             (
                 Errands {
                     leaving,
@@ -330,6 +335,36 @@ impl State {
             );
         }
         true
+    }
+
+    /// Keeps messages that had left for a queue of another shard, which refused them.
+    pub fn keep_refused(
+        &mut self,
+        data: &[u8],
+        target: u64,
+        are_only_copies: bool,
+        is_store: bool,
+        context: &mut Context,
+    ) {
+        let (mut home, now) = (self.backlog.home(), context.now);
+        let note = Note {
+            deadline: NEVER,
+            deliveries: 0,
+            purpose: Purpose::Resend(target),
+        };
+        let reason = if is_store {
+            ParkReason::Unroutable
+        } else {
+            ParkReason::DeadLetterRefused
+        };
+        for (message, _) in Message::each(data) {
+            if home.settings.at_least_once {
+                home.wait(&message, &note, now + AT_LEAST_ONCE_RETRY_MS);
+            } else if are_only_copies {
+                home.park(&message, 0, reason, now);
+            }
+        }
+        self.finish_move(home, context);
     }
 
     /// Must follow `start_move` in the same record.

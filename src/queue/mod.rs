@@ -4,6 +4,8 @@
 
 mod admission;
 mod backlog;
+use serde::{Deserialize, Serialize};
+
 pub mod bits;
 mod block;
 mod consumers;
@@ -25,6 +27,7 @@ mod note;
 mod outlet;
 mod page;
 mod paging;
+mod replication;
 mod runs;
 mod scan;
 mod sheet;
@@ -46,12 +49,12 @@ use self::consumers::Consumers;
 pub use self::consumers::{Consumer, ConsumerId};
 pub use self::controls::{Control, Job, JobEnd, JobId, JobKind, JobProgress};
 pub use self::cursor::{Parcel, Run};
-pub use self::errands::{Errands, Home};
+pub use self::errands::{AT_LEAST_ONCE_RETRY_MS, Errands, Home};
 use self::groups::Groups;
 
 pub use self::message::Message;
 pub use self::note::{Note, ParkReason, Purpose};
-pub use self::outlet::{Event, EventKind, Outlet};
+pub use self::outlet::{Event, EventKind, Outlet, window_bytes};
 pub use self::page::Load;
 pub use self::paging::Rewrite;
 pub use self::scan::{Scan, Scope, Stage};
@@ -69,7 +72,7 @@ use crate::stats::Count;
 use crate::store::Position;
 
 /// What becomes of messages that were handed out.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Outcome {
     Remove,
     /// Back to the queue through no fault of theirs, as when the broker stops. It is not counted.

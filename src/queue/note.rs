@@ -25,6 +25,8 @@ pub enum Purpose {
         /// It is waiting for the turn that the storm brake gave it.
         has_turn: bool,
     },
+    /// A dead letter, with its death recorded, that this queue of another shard sent back.
+    Resend(u64),
     /// Since its block entered the queue.
     Parked(ParkReason),
 }

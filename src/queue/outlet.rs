@@ -1,7 +1,8 @@
 //! Where queues leave deliveries for one connection, and what bounds them.
 
 use std::collections::VecDeque;
-use std::task::Waker;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -12,6 +13,12 @@ use super::cursor::{Parcel, Run};
 const WINDOW_BYTES: usize = 1024 * 1024;
 /// What framing adds to a message, roughly.
 const FRAMING_BYTES: usize = 64;
+
+/// What a delivery takes of the window.
+#[inline]
+pub fn window_bytes(run: &Run) -> usize {
+    run.data.len() + run.parcel.count as usize * FRAMING_BYTES
+}
 
 pub struct Event {
     pub channel: u16,
@@ -90,6 +97,13 @@ impl Inner {
     }
 }
 
+/// Wakes the connection, for a future that it polls.
+impl Wake for Outlet {
+    fn wake(self: Arc<Self>) {
+        self.notify(0, EventKind::Loaded);
+    }
+}
+
 impl Outlet {
     /// Delivers what `take` finds within a count and a number of bytes.
     pub(super) fn offer(
@@ -112,7 +126,7 @@ impl Outlet {
             return Offer::NothingToDeliver;
         };
         let (parcel, count) = (run.parcel, run.parcel.count);
-        inner.waiting_bytes += run.data.len() + count as usize * FRAMING_BYTES;
+        inner.waiting_bytes += window_bytes(&run);
         if let Some(limit) = inner.limit(consumer.channel).filter(|_| !consumer.no_ack) {
             limit.used += u64::from(count);
         }
@@ -144,10 +158,10 @@ impl Outlet {
 
     fn push(mut inner: MutexGuard<Inner>, channel: u16, kind: EventKind) {
         inner.events.push(Event { channel, kind });
-        Self::wake(inner);
+        Self::rouse(inner);
     }
 
-    fn wake(mut inner: MutexGuard<Inner>) {
+    fn rouse(mut inner: MutexGuard<Inner>) {
         let waker = inner.waker.take();
         drop(inner);
         if let Some(waker) = waker {
@@ -164,7 +178,7 @@ impl Outlet {
     pub fn stop(&self) {
         let mut inner = self.0.lock();
         inner.stopping = true;
-        Self::wake(inner);
+        Self::rouse(inner);
     }
 
     /// Swaps the events into `events`, which must be empty. Tells whether the broker is stopping.
@@ -200,6 +214,12 @@ impl Outlet {
         if inner.events.is_empty() {
             inner.waiting_bytes = 0;
         }
+    }
+
+    /// As `written`, for a part of it.
+    pub fn credit(&self, bytes: usize) {
+        let mut inner = self.0.lock();
+        inner.taken_bytes = inner.taken_bytes.saturating_sub(bytes);
     }
 
     /// The longest-stalled consumer that has room again, and its channel.

@@ -61,31 +61,41 @@ impl Backlog {
                 });
             }
         }
-        let timetable = self.stored.timetable.iter();
-        loads.extend(timetable.flat_map(|timetable| timetable.loads(self.timetable_owner(), now)));
+        loads.extend(self.due_pages(now));
         loads.extend(self.groups.iter().flat_map(|groups| groups.loads(self.id)));
         loads
     }
 
+    /// The pages of the timetable that have come due, and have not been read.
+    pub fn due_pages(&self, now: Millis) -> Vec<Load> {
+        let timetable = self.stored.timetable.iter();
+        timetable
+            .flat_map(|timetable| timetable.loads(self.timetable_owner(), now))
+            .collect()
+    }
+
+    pub fn load_due_page(&mut self, load: &Load, page: Bytes, now: Millis) -> store::Result<()> {
+        // It may let go of pages that the row names.
+        self.changed = true;
+        let timetable = self.stored.timetable.as_mut();
+        timetable.map_or(Ok(()), |timetable| timetable.loaded(&load.place, page, now))
+    }
+
     pub fn loaded(&mut self, load: &Load, page: Bytes, context: &Context) -> store::Result<()> {
-        match (load.owner, &mut self.stored.timetable) {
-            (Owner::Lane { lane, .. }, _) => {
+        match load.owner {
+            Owner::Lane { lane, .. } => {
                 if let Some(cursor) = self.cursors.get_mut(usize::from(lane)) {
                     cursor.cache(page::decode(&page)?, &context.store.cache);
                     cursor.drop_spent_pages(&self.stored.lanes[usize::from(lane)]);
                 }
             }
-            (Owner::Timetable { .. }, Some(timetable)) => {
-                // It may let go of pages that the row names.
-                self.changed = true;
-                timetable.loaded(&load.place, page, context.now)?
-            }
-            (Owner::Line { key, .. }, _) => {
+            Owner::Timetable { .. } => self.load_due_page(load, page, context.now)?,
+            Owner::Line { key, .. } => {
                 if let Some(groups) = &mut self.groups {
                     groups.loaded(key, &load.place, &page, Lanes(&self.stored, &self.cursors))?;
                 }
             }
-            (Owner::Timetable { .. } | Owner::Keys { .. }, _) => {}
+            Owner::Keys { .. } => {}
         }
         Ok(())
     }
@@ -175,17 +185,17 @@ impl Backlog {
         }
     }
 
-    /// Each page's segment, with the bytes of it that are still needed.
-    pub fn disk_use(&self) -> impl Iterator<Item = (SegmentId, usize)> {
+    /// Each page, with the bytes of it that are still needed.
+    pub fn disk_use(&self) -> impl Iterator<Item = (&Place, usize)> {
         let spans = self.stored.all_lanes().flat_map(|(_, lane)| lane.spans());
-        let pages = spans.filter_map(|span| Some((span.place()?.segment(), span.live_bytes())));
+        let pages = spans.filter_map(|span| Some((span.place()?, span.live_bytes())));
         let runs = self
             .stored
             .timetable
             .iter()
             .flat_map(|timetable| timetable.places());
         let keys = self.stored.keys.iter().flat_map(|keys| keys.places());
-        pages.chain(runs.chain(keys).map(|place| (place.segment(), place.len())))
+        pages.chain(runs.chain(keys).map(|place| (place, place.len())))
     }
 
     /// Plans to join the small pages at the end of each lane. Each costs memory, and a queue that

@@ -13,6 +13,7 @@ use super::controls::Controls;
 use super::cursor::Parcel;
 use super::keys::{Keys, StoredKeys};
 use super::lane::{Return, is_parking};
+use super::replication::Replication;
 use super::span::{Span, StoredSpan};
 use super::spool::is_spool_row;
 use super::stored::{Change, Fate, grow_to_hold};
@@ -30,6 +31,7 @@ struct QueueRow {
     keys: Option<StoredKeys>,
     log: Option<Box<Log>>,
     purges: u64,
+    replication: Replication,
     controls: Controls,
 }
 
@@ -101,7 +103,7 @@ impl State {
             return Ok(());
         }
         let row: QueueRow = store::decode(&mut row)?;
-        stored.position = row.position;
+        (stored.position, stored.replication) = (row.position, row.replication);
         stored.log = row.log;
         stored.controls = row.controls;
         (stored.leaving, stored.purges) = (row.leaving.into(), row.purges);
@@ -217,6 +219,7 @@ impl Backlog {
             lanes: lanes.collect(),
             keys: self.stored.keys.as_ref().map(|keys| keys.stored()),
             purges: self.stored.purges,
+            replication: self.stored.replication.clone(),
             log: self.stored.log.clone(),
             controls: self.stored.controls.clone(),
             leaving: self

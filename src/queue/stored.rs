@@ -13,6 +13,7 @@ use super::controls::{Control, Controls};
 use super::cursor::{Parcel, Tally};
 use super::keys::Keys;
 use super::lane::{Lane, Return};
+use super::replication::Replication;
 use super::span::Span;
 use super::spool::{SPOOL_LANE, Spool, SpoolChange};
 use super::stream::{LANE, Log, LogChange};
@@ -67,6 +68,10 @@ pub enum Change {
     CancelWaits,
     /// The payload holds deduplication keys.
     Remember,
+    /// How far each lane has been delivered, or that this is no longer known.
+    HandOver(Option<Box<[u64]>>),
+    /// The number of the next shipment to an outbox's shard.
+    Expect(u64),
     Spool(SpoolChange),
     /// Only of a stream.
     Log(LogChange),
@@ -94,6 +99,7 @@ pub struct Stored {
     /// Only of a stream.
     pub log: Option<Box<Log>>,
     pub controls: Controls,
+    pub replication: Replication,
     /// Counts `CancelWaits`.
     pub purges: u64,
     /// The last journal record that this state reflects.
@@ -226,6 +232,8 @@ impl Stored {
                 .get_or_insert_default()
                 .withdraw(slots, body_bytes),
             Change::Control(ref control) => self.controls.apply(control),
+            Change::HandOver(ref marks) => self.replication.delivered_before.clone_from(marks),
+            Change::Expect(number) => self.replication.expected = number,
             Change::CancelWaits => {
                 self.purges += 1;
                 self.timetable

@@ -4,13 +4,14 @@
 //! each, and never syncs a leaf that outgrows 128 KiB. It can also lose rows to a flipped bit
 //! without noticing. Hence the limits here, and a checksum of our own over all rows.
 
+use std::ops::Bound;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use fs_err::File;
 
 use super::directory::sync_path;
-use super::record::GROUP;
+
 use super::{Result, RowChanges, RowKey, Rows, StoreError, checksum, decode, encode};
 
 /// A longer row is stored in pieces.
@@ -55,8 +56,9 @@ impl Index {
                 continue;
             }
             sum = sum.wrapping_add(piece_checksum(&key, &piece));
-            let (_group, row): (u16, RowKey) = decode(&mut &key[..])?;
-            rows.entry(row).or_default().extend_from_slice(&piece);
+            rows.entry(decode(&mut &key[..])?)
+                .or_default()
+                .extend_from_slice(&piece);
         }
         if sum != stored_sum {
             return Err(StoreError::damaged(
@@ -77,10 +79,24 @@ impl Index {
         ))
     }
 
+    pub fn read(&self, is_wanted: impl Fn(&RowKey) -> bool) -> Result<Rows> {
+        let mut rows = Rows::new();
+        for entry in self
+            .db
+            .range::<&[u8], _>((Bound::Excluded(CHECKSUM_KEY), Bound::Unbounded))
+        {
+            let (key, piece) = entry?;
+            if let Some(row) = Some(decode(&mut &key[..])?).filter(&is_wanted) {
+                rows.entry(row).or_default().extend_from_slice(&piece);
+            }
+        }
+        Ok(rows)
+    }
+
     /// Writes and syncs the rows, last key first. A crash may leave only some of them written.
     pub fn write(&mut self, rows: &RowChanges) -> Result<()> {
         for (row, value) in rows.iter().rev() {
-            let prefix = encode(&(GROUP, row));
+            let prefix = encode(row);
             let mut old = self
                 .db
                 .scan_prefix(&prefix)

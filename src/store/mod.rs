@@ -25,8 +25,8 @@ use self::directory::Directory;
 use self::index::Index;
 pub use self::journal::{Journal, Position, SyncTimes};
 pub use self::memory::{Charge, Memory};
-use self::record::Part;
-pub use self::record::{Record, RowKey, RowKind};
+
+pub use self::record::{Part, Record, RowKey, RowKind, read_record};
 use self::reserve::Reserve;
 pub use self::segments::{Place, SegmentId, SegmentWriter, Segments, StoredPlace};
 pub use self::signal::Signal;
@@ -46,6 +46,9 @@ pub enum StoreError {
     /// Another broker holds the lock.
     #[error("the data directory {0:?} is in use by another broker")]
     Locked(PathBuf),
+    /// Started alone, a node of a cluster would serve what the others know to be out of date.
+    #[error("the data directory {0:?} is that of a cluster's node, and needs the cluster's flags")]
+    Clustered(PathBuf),
     /// The directory was written by a later version.
     #[error(
         "{path:?} names storage format {found:?}, but this version reads format {}",
@@ -93,6 +96,8 @@ pub type RowChanges = BTreeMap<RowKey, Option<Vec<u8>>>;
 pub struct Store {
     pub journal: Arc<Journal>,
     pub segments: Segments,
+    /// Random, and made with the data directory.
+    pub salt: u64,
     /// For messages that are not in a segment yet. Publishers wait while it is full.
     pub memory: Arc<Memory>,
     /// The same, for messages that consumers are about to take. It is larger, as they mostly go soon.
@@ -147,6 +152,7 @@ impl Store {
         reserve.make_room(INDEX_ROOM_BYTES)?;
         let (index, mut rows) = Index::open(&directory.index())?;
         let indexed = Marker::find(&rows)?;
+        let salt = directory.salt;
         let reader = journal::Reader::open(directory.journal(), directory.salt)?;
         let mut unindexed = RowChanges::new();
         let end = reader.read(indexed.replay_from, |_, part| {
@@ -181,6 +187,7 @@ impl Store {
             )?,
             segments: Segments::open(directory.segments(), journal_file_bytes, reserve.clone())?,
             reserve,
+            salt,
             memory: budget(memory_bytes / 2, memory_bytes),
             transit: budget(5 * memory_bytes, 7 * memory_bytes),
             cache: budget(cache_bytes, 2 * cache_bytes),
@@ -224,6 +231,11 @@ impl Store {
     /// Waits until the store is not congested.
     pub async fn room(&self) {
         self.wait_while(|| self.is_congested()).await;
+    }
+
+    pub async fn room_in_memory(&self) {
+        self.wait_while(|| self.memory.is_full() || self.transit.is_full())
+            .await;
     }
 
     pub async fn room_for_page(&self) {

@@ -6,12 +6,11 @@ use serde::{Deserialize, Serialize};
 use super::{Result, decode, encode_into, take};
 use crate::gather::Gather;
 
-/// The replication group of a record or row. A single node has one.
-pub const GROUP: u16 = 0;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum RowKind {
     Checkpoint,
+    /// Of Raft.
+    Group,
     Entry,
     Definition,
     QueueState,
@@ -53,9 +52,7 @@ enum Head {
         change_len: usize,
         payload_len: Option<usize>,
     },
-    End {
-        group: u16,
-    },
+    End,
 }
 
 pub enum Part<'a> {
@@ -80,6 +77,10 @@ pub struct Record {
 impl Record {
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len()
     }
 
     pub(super) fn push_row(&mut self, key: RowKey, value: Option<&[u8]>) {
@@ -116,9 +117,20 @@ impl Record {
         }
     }
 
+    /// As `finish_into`, for a record that goes into a log entry.
+    pub fn finish_into_bytes(&mut self, out: &mut Vec<u8>) {
+        out.reserve(self.bytes.len() + 1);
+        self.bytes
+            .pieces()
+            .for_each(|piece| out.extend_from_slice(piece));
+        encode_into(&Head::End, out);
+        self.last_payload = Bytes::new();
+        self.bytes.clear();
+    }
+
     /// Ends the record and moves it to `out`, leaving this one empty for reuse.
     pub(super) fn finish_into(&mut self, out: &mut Gather) {
-        encode_into(&Head::End { group: GROUP }, &mut self.bytes.inline);
+        encode_into(&Head::End, &mut self.bytes.inline);
         self.last_payload = Bytes::new();
         out.append(&mut self.bytes);
     }
@@ -152,7 +164,7 @@ pub fn read_record<'a>(
                     payload,
                 })?;
             }
-            Head::End { .. } => return Ok(()),
+            Head::End => return Ok(()),
         }
     }
 }

@@ -3,6 +3,8 @@
 //! A `Place` keeps its segment alive. A segment that none refers to is deleted: at once if it only
 //! held transient messages, else after a checkpoint, as the previous one may still name it.
 
+mod copying;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::path::PathBuf;
@@ -28,7 +30,7 @@ const OPEN_FILES: usize = 32;
 
 pub type SegmentId = u64;
 
-struct Segment {
+pub(super) struct Segment {
     id: SegmentId,
     durable: bool,
     written: AtomicU64,
@@ -42,7 +44,7 @@ pub struct Place {
     len: u32,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct StoredPlace {
     segment: SegmentId,
     offset: u32,
@@ -237,7 +239,7 @@ impl Segments {
     }
 
     /// Syncs every durable page that has been given a place.
-    pub(super) fn sync(&self) -> Result<()> {
+    pub fn sync(&self) -> Result<()> {
         let unsynced = std::mem::take(&mut self.tail.lock().unsynced);
         for id in &unsynced {
             if self.all.lock().contains_key(id) {
@@ -276,25 +278,40 @@ impl Segments {
     }
 
     pub fn delete_unused(&self) -> Result<()> {
-        let condemned = std::mem::take(&mut *self.condemned.lock());
-        let mut unused = condemned.into_iter().chain(self.take_unused(false));
-        Ok(unused.try_for_each(|id| {
+        self.condemn(self.take_unused(false));
+        loop {
+            // Held while the file goes, as `adopt` may want it back.
+            let mut condemned = self.condemned.lock();
+            let Some(id) = condemned.pop() else {
+                return Ok(());
+            };
             self.readable.lock().retain(|(open, _)| *open != id);
-            fs_err::remove_file(numbered_path(&self.folder, id))
-        })?)
+            fs_err::remove_file(numbered_path(&self.folder, id))?;
+            MutexGuard::unlock_fair(condemned);
+        }
     }
 
-    pub(super) fn take_unused(&self, durable: bool) -> Vec<SegmentId> {
+    pub(super) fn take_unused(&self, durable: bool) -> Vec<Arc<Segment>> {
         let mut all = self.all.lock();
         let unused = all.extract_if(.., |_, segment| {
             segment.durable == durable && Arc::strong_count(segment) == 1
         });
-        unused.map(|(id, _)| id).collect()
+        unused.map(|(_, segment)| segment).collect()
+    }
+
+    pub(super) fn put_back(&self, unused: Vec<Arc<Segment>>) {
+        self.all
+            .lock()
+            .extend(unused.into_iter().map(|segment| (segment.id, segment)));
     }
 
     /// Deleting many files takes long, so a checkpoint leaves it to `delete_unused`.
-    pub(super) fn condemn(&self, unused: Vec<SegmentId>) {
-        self.condemned.lock().extend(unused);
+    pub(super) fn condemn(&self, unused: Vec<Arc<Segment>>) {
+        if !unused.is_empty() {
+            self.condemned
+                .lock()
+                .extend(unused.iter().map(|segment| segment.id));
+        }
     }
 }
 

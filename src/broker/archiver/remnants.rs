@@ -1,13 +1,13 @@
 //! Recovers the spools of queues that are gone: deleted, or not durable.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 
 use tracing::warn;
 
 use crate::arguments::QueueSettings;
-use crate::broker::{Node, Queue, Vhost};
+use crate::broker::{Node, Queue};
 use crate::catalog::{Id, QueueDefinition};
 use crate::policy::Applied;
 use crate::queue::{is_spool_change, is_spool_row};
@@ -43,8 +43,8 @@ impl Remnants {
                 ..QueueDefinition::default()
             };
             let (settings, policies) = (QueueSettings::default(), Applied::default());
-            let (nowhere, now) = (Vhost::new(NAME), node.clock.now());
-            let queue = Queue::new(id, definition, settings, policies, &nowhere, now);
+            let (place, now) = ((Default::default(), true), node.clock.now());
+            let queue = Queue::placed(id, definition, settings, policies, Weak::new(), place, now);
             queue.slot.lock().state.delete();
             queue
         })

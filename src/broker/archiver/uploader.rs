@@ -151,7 +151,9 @@ impl Uploader {
     fn change(&self, change: SpoolChange) {
         let (node, queue) = (&self.node, &self.queue);
         node.with_queues([queue], node.clock.now(), |locked, context| {
-            locked.even_if_deleted(queue).change_spool(change, context)
+            if let Some(state) = locked.even_if_deleted(queue) {
+                state.change_spool(change, context)
+            }
         });
     }
 

@@ -97,7 +97,7 @@ impl Node {
 
     fn run_job(self: &Arc<Self>, queue: &Arc<Queue>, job: Job) {
         let (id, mut runner) = (job.id, Runner::new(self, queue, job));
-        let task = self.halted.clone().run_until_cancelled_owned(async move {
+        self.spawn_for(queue, async move {
             let outcome = work(&mut runner).await;
             // A stop is no failure: the job goes on at the next start.
             if !runner.node.stopping.is_cancelled() {
@@ -105,7 +105,6 @@ impl Node {
                 runner.node.end_job(&runner.queue, id, end);
             }
         });
-        self.janitors.spawn_on(task, &self.runtime);
     }
 
     /// Does nothing to a job that has ended. Gives the position of the record that ended it.

@@ -7,7 +7,7 @@ use super::prelude::*;
 use super::queues::NO_CONNECTION;
 use super::{exchanges, queues};
 use crate::access::Resource;
-use crate::broker::{Bound, Destination, Endpoint, Queue, Vhost};
+use crate::broker::{Bound, Destination, Endpoint, NamedBinding, Order, Queue, Vhost};
 use crate::management::output::CreatedAt;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -227,18 +227,18 @@ fn show(call: &Call, (): ()) -> Reply<Json<BindingView>> {
 }
 
 /// The ends in the path, once the caller is known to have the right to bind them.
-fn ends<'a>(call: &'a Call, vhost: &Vhost, key: &str) -> Reply<(&'a str, Endpoint<'a>)> {
+fn ends<'a>(call: &'a Call, vhost: &Vhost, key: &str) -> Reply<(&'a str, Endpoint)> {
     let (resource, destination) = match call.optional("queue") {
         Some(name) => (
             Resource::Queue(name),
             Endpoint::Queue {
-                name,
+                name: name.into(),
                 connection: NO_CONNECTION,
             },
         ),
         None => (
             Resource::Exchange(call.exchange_named("exchange")),
-            Endpoint::Exchange(call.exchange_named("exchange")),
+            Endpoint::Exchange(call.exchange_named("exchange").into()),
         ),
     };
     let source = call.exchange_named("source");
@@ -259,16 +259,16 @@ struct NewBinding {
 fn bind(call: &Call, Body(body): Body<NewBinding>) -> Reply<CreatedAt> {
     let (vhost, key) = (call.vhost()?, body.routing_key.unwrap_or_default());
     let (source, destination) = ends(call, &vhost, &key)?;
-    call.synced(vhost.bind(
-        &call.node,
-        source,
-        destination,
-        &key,
-        body.arguments.0.table(),
-    )?)?;
-    let (kind, destination) = match destination {
-        Endpoint::Queue { name, .. } => ('q', name),
-        Endpoint::Exchange(name) => ('e', name),
+    let binding = NamedBinding {
+        source: source.into(),
+        destination: destination.clone(),
+        key: (*key).into(),
+        arguments: body.arguments.0.clone(),
+    };
+    call.synced(call.obey(&vhost, Order::Bind(binding))?)?;
+    let (kind, destination) = match &destination {
+        Endpoint::Queue { name, .. } => ('q', &**name),
+        Endpoint::Exchange(name) => ('e', &**name),
     };
     let [vhost, source, destination, key] = [
         &vhost.name,
@@ -292,11 +292,11 @@ fn unbind(call: &Call, (): ()) -> Reply<Done> {
         },
     ) = (call.vhost()?, find(call)?.spec);
     let (source, destination) = ends(call, &vhost, &routing_key)?;
-    call.finish(vhost.unbind(
-        &call.node,
-        source,
+    let binding = NamedBinding {
+        source: source.into(),
         destination,
-        &routing_key,
-        arguments.0.table(),
-    )?)
+        key: (*routing_key).into(),
+        arguments: arguments.0,
+    };
+    call.finish(call.obey(&vhost, Order::Unbind(binding))?)
 }

@@ -3,7 +3,7 @@
 use super::prelude::*;
 use super::queues::{Conditions, PoliciesView};
 use crate::access::{Resource, Right};
-use crate::broker::{Exchange, Vhost};
+use crate::broker::{Exchange, Order, Vhost};
 use crate::catalog::ExchangeDefinition;
 use crate::management::rates::{Baseline, EXCHANGE_COUNTERS, MessageStats};
 
@@ -157,7 +157,7 @@ fn declare(call: &Call, Body(spec): Body<ExchangeSpec>) -> Reply<Done> {
     call.rights(&vhost)?
         .check_declare(Resource::Exchange(name), definition.arguments.table())?;
     let is_new = vhost.find_exchange(name).is_none();
-    call.synced(vhost.declare_exchange(&call.node, definition)?)?;
+    call.synced(call.obey(&vhost, Order::DeclareExchange(definition))?)?;
     Ok(Done::created_if(is_new))
 }
 
@@ -165,5 +165,6 @@ fn delete(call: &Call, Query(conditions): Query<Conditions>) -> Reply<Done> {
     let ((vhost, _), name) = (find(call)?, call.exchange_named("exchange"));
     call.rights(&vhost)?
         .check(Right::Configure, Resource::Exchange(name))?;
-    call.finish(vhost.delete_exchange(&call.node, name, Flag::is_set(conditions.if_unused))?)
+    let (name, if_unused) = (name.into(), Flag::is_set(conditions.if_unused));
+    call.finish(call.obey(&vhost, Order::DeleteExchange { name, if_unused })?)
 }

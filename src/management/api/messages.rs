@@ -314,10 +314,10 @@ fn get(call: &Call, Body(fetch): Body<Fetch>) -> Reply<Json<Vec<MessageView>>> {
         bytes += fetched.properties.len() + fetched.body.len().min(truncate);
         views.push(view(&fetched, fetch.encoding, truncate));
     }
-    call.synced(channel.settle(match fetch.ackmode {
+    call.synced(call.block_on(channel.settle(match fetch.ackmode {
         AckMode::Requeue => Outcome::Requeue,
         AckMode::Ack => Outcome::Remove,
         AckMode::Reject => Outcome::Reject,
-    })?)?;
+    }))?)?;
     Ok(Json::of(&views))
 }

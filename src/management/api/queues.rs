@@ -241,7 +241,7 @@ fn declare(call: &Call, Body(spec): Body<QueueSpec>) -> Reply<Done> {
         )));
     }
     let is_new = !vhost.has_queue(name);
-    let (_, _, position) = vhost.declare_queue(&call.node, definition)?;
+    let (_, position) = call.wait(vhost.declare_queue(&call.node, definition)?)?;
     call.synced(position)?;
     Ok(Done::created_if(is_new))
 }
@@ -260,15 +260,14 @@ fn delete(call: &Call, Query(conditions): Query<Conditions>) -> Reply<Done> {
         empty: Flag::is_set(conditions.if_empty),
         ..DeleteIf::default()
     };
-    call.finish(vhost.delete_queue(&call.node, &queue, only_if)?.1)
+    call.finish(
+        call.wait(vhost.delete_queue(&call.node, &queue, only_if)?)?
+            .1,
+    )
 }
 
 fn purge(call: &Call, (): ()) -> Reply<Done> {
     let ((vhost, queue), node) = (find_to(call, Right::Read)?, &call.node);
     queue.check_not_stream("queue.purge", &vhost)?;
-    let (earlier, position) = node.with_queue(&queue, node.clock.now(), |state, context| {
-        state.backlog.purge(context);
-        state.position()
-    });
-    call.finish(position.max(earlier.unwrap_or_default()))
+    call.finish(call.wait(node.purge(&queue)?)?.1)
 }

@@ -1,17 +1,19 @@
 //! The journal: every durable change, of all queues, behind one group commit.
 //!
-//! Invariant: `confirmed <= synced <= appended`. After a failed write or sync, `synced` never
+//! Invariant: `confirmed <= synced <= written <= appended`. The middle two differ only in a cluster,
+//! where a position is held until a majority has its record. After a failed write or sync, `synced` never
 //! moves again, so nothing that may be lost is confirmed.
 
 mod commit;
 mod files;
+mod holds;
 mod reader;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -19,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use self::files::{Appender, Files};
+use self::holds::Holds;
 use self::reader::End;
 pub use self::reader::Reader;
 use super::{Record, Reserve, Result, Signal, StoreError};
@@ -70,6 +73,7 @@ pub struct Journal {
     /// Wakes threads in `sync`.
     progress: Condvar,
     synced: AtomicU64,
+    written: AtomicU64,
     /// The highest position that somebody waits for. It changes under the lock of `pending`.
     wanted: AtomicU64,
     congested: AtomicBool,
@@ -85,7 +89,12 @@ struct Pending {
     records: Gather,
     appended: Position,
 
+    holds: Holds,
     wakers: Vec<(Position, Waker)>,
+    /// These wait for this node's disk alone.
+    write_wakers: Vec<(Position, Waker)>,
+    /// Of the commit that is under way.
+    started: Option<Instant>,
     sync_times: SyncTimes,
     /// The thread sleeps without a timeout.
     dormant: bool,
@@ -112,6 +121,7 @@ impl Journal {
             work: Condvar::new(),
             progress: Condvar::new(),
             synced: AtomicU64::new(appended.0),
+            written: AtomicU64::new(appended.0),
             wanted: AtomicU64::new(0),
             congested: AtomicBool::new(false),
             relief,
@@ -123,7 +133,10 @@ impl Journal {
 
     /// Takes the contents of `record`, which reach the disk soon even if nobody waits for them.
     pub fn append(&self, record: &mut Record) -> Position {
-        let mut pending = self.pending.lock();
+        self.append_to(&mut self.pending.lock(), record)
+    }
+
+    fn append_to(&self, pending: &mut Pending, record: &mut Record) -> Position {
         record.finish_into(&mut pending.records);
         pending.appended.0 += 1;
         let bytes = pending.records.len();
@@ -138,6 +151,29 @@ impl Journal {
 
     pub fn synced(&self) -> Position {
         Position(self.synced.load(Ordering::Acquire))
+    }
+
+    fn written(&self) -> Position {
+        Position(self.written.load(Ordering::Acquire))
+    }
+
+    pub fn sync_under_way_for(&self) -> Duration {
+        self.pending
+            .lock()
+            .started
+            .map_or(Duration::ZERO, |started| started.elapsed())
+    }
+
+    /// Waits until a position is synced.
+    pub async fn reach(&self, position: Position) {
+        std::future::poll_fn(|context| {
+            if position <= self.synced() {
+                return Poll::Ready(());
+            }
+            self.wake_when_synced(position, position, context.waker());
+            Poll::Pending
+        })
+        .await
     }
 
     pub fn sync_times(&self) -> SyncTimes {
@@ -155,33 +191,43 @@ impl Journal {
     /// Asks for a sync up to `last`, and wakes `waker` once `first` is synced.
     pub fn wake_when_synced(&self, first: Position, last: Position, waker: &Waker) {
         let mut pending = self.pending.lock();
-        self.wanted.fetch_max(last.0, Ordering::Relaxed);
+        let is_asked = self.want(&pending, last);
         if first <= self.synced() {
             waker.wake_by_ref();
         } else {
             pending.wakers.push((first, waker.clone()));
         }
         drop(pending);
-        self.work.notify_one();
+        if is_asked {
+            self.work.notify_one();
+        }
     }
 
     pub fn request_sync(&self, position: Position) {
-        let pending = self.pending.lock();
-        self.wanted.fetch_max(position.0, Ordering::Relaxed);
-        drop(pending);
-        self.work.notify_one();
+        if self.want(&self.pending.lock(), position) {
+            self.work.notify_one();
+        }
     }
 
-    /// Blocks until all that has been appended is synced.
+    /// A position that is held is covered by the sync of its log entry, which is still to come.
+    fn want(&self, pending: &Pending, position: Position) -> bool {
+        let is_asked = !pending.holds.has(position);
+        if is_asked {
+            self.wanted.fetch_max(position.0, Ordering::Relaxed);
+        }
+        is_asked
+    }
+
+    /// Blocks until all that has been appended is on this node's disk.
     pub fn sync(&self) -> Result<()> {
         let mut pending = self.pending.lock();
         let position = pending.appended;
         self.wanted.fetch_max(position.0, Ordering::Relaxed);
         self.work.notify_one();
         self.progress.wait_while(&mut pending, |pending| {
-            self.synced() < position && !pending.stopped
+            self.written() < position && !pending.stopped
         });
-        if self.synced() < position {
+        if self.written() < position {
             Err(StoreError::Stopped)
         } else {
             Ok(())
@@ -238,25 +284,27 @@ impl Journal {
                 return Ok(());
             }
             std::mem::swap(&mut records, &mut pending.records);
-            let last = pending.appended;
+            let (last, started) = (pending.appended, Instant::now());
+            pending.started = Some(started);
             self.update_congestion(&pending);
             drop(pending);
 
-            let started = Instant::now();
             if self
                 .files
-                .commit(&mut appender, Position(self.synced().0 + 1), &records)?
+                .commit(&mut appender, Position(self.written().0 + 1), &records)?
             {
                 self.upkeep.raise();
             }
             let mut pending = self.pending.lock();
-            self.synced.store(last.0, Ordering::Release);
+            self.written.store(last.0, Ordering::Release);
+            pending.started = None;
             pending.sync_times.add(started.elapsed());
             woken.extend(
                 pending
-                    .wakers
+                    .write_wakers
                     .extract_if(.., |(position, _)| *position <= last),
             );
+            self.advance_synced(&mut pending, &mut woken);
             drop(pending);
             self.progress.notify_all();
             woken.drain(..).for_each(|(_, waker)| waker.wake());
@@ -266,7 +314,7 @@ impl Journal {
     }
 
     fn is_wanted(&self) -> bool {
-        Position(self.wanted.load(Ordering::Relaxed)) > self.synced()
+        Position(self.wanted.load(Ordering::Relaxed)) > self.written()
     }
 
     /// Returns when there are records to write, or with none when closing.
@@ -286,8 +334,9 @@ impl Journal {
     }
 
     fn update_congestion(&self, pending: &Pending) {
-        let congested =
-            pending.records.len() > CONGESTED_BYTES || self.files.live_count() > CONGESTED_FILES;
+        let congested = pending.records.len() > CONGESTED_BYTES
+            || pending.holds.is_full()
+            || self.files.live_count() > CONGESTED_FILES;
         if self.congested.swap(congested, Ordering::Relaxed) && !congested {
             self.relief.notify_waiters();
         }

@@ -10,8 +10,9 @@ use super::{
     QueueSpec, TopicPermissionSpec, UserSpec, VhostSpec,
 };
 use crate::arguments::{DEAD_LETTER_EXCHANGE, Key, queue_argument_warnings};
-use crate::broker::{Declared, Editor, Effect};
+use crate::broker::{Declared, Editor, Effect, Endpoint, NamedBinding};
 use crate::catalog::{Author, GlobalParameter};
+use crate::management::api::queues::NO_CONNECTION;
 use crate::management::json::text;
 
 #[derive(Serialize, JsonSchema)]
@@ -301,13 +302,19 @@ impl<'a> Import<'a> {
         if is_queue && (is_implicit || destination.starts_with("amq.")) {
             return Ok(());
         }
-        let declared = editor.bind(
-            &vhost,
-            source,
-            (destination, is_queue),
-            key,
-            &spec.arguments.0,
-        )?;
+        let binding = NamedBinding {
+            source: source.into(),
+            destination: match is_queue {
+                true => Endpoint::Queue {
+                    name: destination.into(),
+                    connection: NO_CONNECTION,
+                },
+                false => Endpoint::Exchange(destination.into()),
+            },
+            key: key.into(),
+            arguments: spec.arguments.0.clone(),
+        };
+        let declared = editor.bind(&vhost, binding)?;
         self.record_declared(
             declared,
             "binding",

@@ -94,7 +94,7 @@ pub fn load_definitions(node: &Arc<Node>, path: &Path) -> Result<(), String> {
     let mut editor = node.edit();
     let report = Import::new(None, None, false).stage(&mut editor, documents);
     let report = report.map_err(|error| error.reason.replace(char::is_control, " "))?;
-    editor.commit();
+    editor.commit().map_err(|error| error.to_string())?;
     report
         .notes
         .iter()
