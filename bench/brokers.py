@@ -1,6 +1,7 @@
 """The two brokers as processes on loopback, each with default settings and a fresh directory."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import signal
@@ -36,6 +37,8 @@ class Broker(ABC):
         self.tls = False
         # Whether it must serve metrics, for which RabbitMQ loads a plugin.
         self.metrics = False
+        # More lines of its configuration file.
+        self.settings: list[str] = []
         self.process: subprocess.Popen[bytes] | None = None
 
     @abstractmethod
@@ -81,7 +84,7 @@ class Broker(ABC):
     def start(self) -> float:
         """Returns the seconds from launch to the answer to a client's protocol header."""
         self.directory.mkdir(parents=True, exist_ok=True)
-        self.port = self.port or free_port()
+        self.port = self.port or free_ports(1)[0]
         log = self.directory / "output.log"
         command = self.command()
         began = time.monotonic()
@@ -159,7 +162,7 @@ class Leveret(Broker):
 
     def command(self) -> list[str]:
         config = self.directory / "leveret.conf"
-        config.write_text("\n".join(self.tls_settings()))
+        config.write_text("\n".join(self.tls_settings() + self.settings))
         return [
             str(self.binary),
             "serve",
@@ -191,6 +194,7 @@ class RabbitMQ(Broker):
             str(self.directory),
             str(self.port),
             *self.tls_settings(),
+            *self.settings,
             *(metrics if self.metrics else []),
         ]
 
@@ -223,8 +227,8 @@ def ports_are_free(port: int) -> bool:
     return True
 
 
-def free_port() -> int:
-    for port in range(5800, 5900):
-        if ports_are_free(port):
-            return port
-    raise BenchError("no port from 5800 to 5899 is free")
+def free_ports(count: int) -> list[int]:
+    free = list(itertools.islice(filter(ports_are_free, range(5800, 5900)), count))
+    if len(free) < count:
+        raise BenchError("too few ports from 5800 to 5899 are free")
+    return free

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from bench import measures, timing
+from bench.cluster import CLUSTER
 from bench.incident import INCIDENT
 from bench.management import MANAGEMENT
 from bench.model import Row, Trial, Unit
@@ -236,4 +237,5 @@ SECTIONS = {
     "time": timing.TRIALS,
     "management": MANAGEMENT,
     "incident": INCIDENT,
+    "cluster": CLUSTER,
 }

@@ -39,7 +39,9 @@ TRIALS = [
         write_and_replay,
         [
             Row("write", "`stream-write`: 256 B, with confirms", RATE, target=10),
-            Row("replay", "`stream-replay`: from the first, each acked", RATE, target=10),
+            Row(
+                "replay", "`stream-replay`: from the first, each acked", RATE, target=10
+            ),
         ],
         fresh=True,
     ),
