@@ -21,6 +21,7 @@ class Unit(Enum):
     SECONDS = "s"
     BYTES = "B"
     PERCENT = "%"
+    COUNT = ""
 
 
 @dataclass(frozen=True)

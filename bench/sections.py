@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from bench import measures, timing
+from bench import archive, measures, timing
 from bench.cluster import CLUSTER
 from bench.incident import INCIDENT
 from bench.management import MANAGEMENT
@@ -236,6 +236,7 @@ SECTIONS = {
     "steady": STEADY,
     "time": timing.TRIALS,
     "management": MANAGEMENT,
+    "archive": archive.TRIALS,
     "incident": INCIDENT,
     "cluster": CLUSTER,
 }

@@ -114,7 +114,7 @@ def figure(unit: Unit, sample: Sample | None) -> str:
                 value, symbol = value / 1000, larger
     elif unit is Unit.SECONDS and value < 1:
         value, symbol = value * 1000, "ms"
-    space = "" if unit in (Unit.RATE, Unit.PERCENT) else " "
+    space = "" if unit in (Unit.RATE, Unit.PERCENT, Unit.COUNT) else " "
     size = "" if sample.size is None else f" at {sample.size:,}"
     return f"{significant(value)}{space}{symbol}{size}"
 

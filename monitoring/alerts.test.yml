@@ -128,3 +128,32 @@ tests:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations:
               summary: a is low on memory, and blocks publishers.
+
+  - name: an archive may fail briefly, but not stay behind or lose an object
+    interval: 1m
+    input_series:
+      - { series: 'leveret_archive_failing{instance="a"}', values: 0 1 0 1 1 1 1 }
+      - { series: 'leveret_archive_pending_age_seconds{instance="a"}', values: 0+60x20 }
+      - { series: 'leveret_archive_damaged_objects_total{instance="a"}', values: 0 0 0 1 1 }
+    alert_rule_test:
+      - { alertname: LeveretArchiveFailing, eval_time: 4m, exp_alerts: [] }
+      - alertname: LeveretArchiveFailing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: a cannot use its archive, so history waits on its disk.
+      - { alertname: LeveretArchiveBehind, eval_time: 10m, exp_alerts: [] }
+      - alertname: LeveretArchiveBehind
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: The archive of a is 11m 0s behind.
+      - { alertname: LeveretArchiveDamaged, eval_time: 2m, exp_alerts: [] }
+      - alertname: LeveretArchiveDamaged
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: a has found a damaged object in its archive, and has logged its name.

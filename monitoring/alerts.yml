@@ -70,3 +70,23 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} is low on memory, and blocks publishers."
+
+      - alert: LeveretArchiveFailing
+        expr: leveret_archive_failing == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its archive, so history waits on its disk."
+
+      # Raise this if archive.upload_interval is above a few minutes.
+      - alert: LeveretArchiveBehind
+        expr: leveret_archive_pending_age_seconds > 600
+        labels: { severity: warning }
+        annotations:
+          summary: "The archive of {{ $labels.instance }} is {{ $value | humanizeDuration }} behind."
+
+      - alert: LeveretArchiveDamaged
+        expr: increase(leveret_archive_damaged_objects_total[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has found a damaged object in its archive, and has logged its name."
