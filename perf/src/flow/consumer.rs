@@ -1,5 +1,7 @@
 //! One consuming connection. It checks each delivery, and sends the acks of a read in one write.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
 use leveret_codec::*;
 
@@ -8,6 +10,7 @@ use super::envelope::label;
 use super::link::Link;
 use crate::check::{BodyReader, MessageId};
 use crate::client::{CHANNEL, Connection, unexpected};
+use crate::measure::Delayed;
 use crate::settings::{Settings, Step};
 
 /// Enough to keep up with a fanout, without starving the producers.
@@ -219,6 +222,13 @@ impl Delivery {
                 (due_nanos - now_nanos).div_ceil(1000)
             );
             shared.meter.record_latency(now_nanos - due_nanos);
+            if let Some(delayed) = &mut shared.delayed {
+                delayed.push(Delayed {
+                    sequence: id.sequence,
+                    sent: Duration::from_nanos(sent_nanos),
+                    late: Duration::from_nanos(now_nanos - due_nanos),
+                });
+            }
         }
         self.awaits = Part::Method;
         Ok(Some(id))

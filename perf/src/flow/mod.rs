@@ -24,7 +24,7 @@ use crate::check::{BodyFormat, Checker};
 use crate::client::Connection;
 use crate::job::Job;
 use crate::layout::Layout;
-use crate::measure::{Meter, Pace, Report};
+use crate::measure::{Delayed, Meter, Pace, Report};
 use crate::settings::{Settings, Step};
 use crate::topology::Topology;
 
@@ -40,6 +40,8 @@ struct Shared<'a> {
     envelope: Envelope<'a>,
     checker: Checker,
     meter: Meter<'a>,
+    /// Kept while they are watched.
+    delayed: Option<Vec<Delayed>>,
 }
 
 struct Flow<'a> {
@@ -115,6 +117,7 @@ impl<'a> Flow<'a> {
                 envelope: Envelope::new(settings, topology),
                 checker: Checker::new(layout),
                 meter: Meter::new(job, "message")?,
+                delayed: None,
             },
         };
         for index in 0..layout.producers {

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use super::{Flow, Producer};
 use crate::check::MessageId;
 use crate::client::Connection;
-use crate::measure::Report;
+use crate::measure::{Lateness, Report};
 use crate::topology::Topology;
 
 /// A message that has not come this long after it was due counts as lost.
@@ -26,9 +26,13 @@ impl Flow<'_> {
         let fill = self.shared.meter.end_phase(self.accepted())?;
 
         let before = self.count();
+        self.shared.delayed = Some(Vec::new());
         let end = self.shared.meter.elapsed() + self.job.settings.watch;
         self.pump_until(|flow| flow.is_done() || flow.shared.meter.elapsed() >= end)?;
-        let watched = self.shared.meter.end_phase(self.count() - before)?;
+        let mut watched = self.shared.meter.end_phase(self.count() - before)?;
+        watched.lateness = Lateness::of(&self.shared.delayed.unwrap_or_default(), |sequence| {
+            accepted_by[accepted_by.partition_point(|(accepted, _)| *accepted <= sequence)].1
+        });
 
         let mut first = 0;
         for (accepted, time) in accepted_by {

@@ -1,5 +1,6 @@
 //! The clock of a run, and all that is measured against it.
 
+mod lateness;
 mod monitor;
 mod pace;
 mod process;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hdrhistogram::Histogram;
 
+pub use self::lateness::{Delayed, Lateness};
 use self::monitor::{Gauges, Monitor};
 pub use self::pace::Pace;
 pub use self::process::Process;
@@ -156,6 +158,7 @@ impl<'a> Meter<'a> {
             seconds,
             rate: count as f64 / seconds,
             latency_us: Latency::of(&self.earlier),
+            lateness: None,
             generator_cpu_us,
             broker,
             intervals: std::mem::take(&mut self.intervals),

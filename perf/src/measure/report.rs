@@ -6,6 +6,8 @@ use hdrhistogram::Histogram;
 use indicatif::{DecimalBytes, HumanCount};
 use serde::Serialize;
 
+use super::Lateness;
+
 #[derive(Serialize)]
 pub struct Report {
     pub workload: &'static str,
@@ -15,6 +17,8 @@ pub struct Report {
     pub seconds: f64,
     pub rate: f64,
     pub latency_us: Option<Latency>,
+    /// While delayed messages are watched.
+    pub lateness: Option<Lateness>,
     /// CPU time for each unit.
     pub generator_cpu_us: f64,
     pub broker: Option<BrokerUsage>,
@@ -112,6 +116,10 @@ impl fmt::Display for Report {
         )?;
         if let Some(latency) = &self.latency_us {
             writeln!(f, "  latency        {latency}")?;
+        }
+        if let Some(lateness) = &self.lateness {
+            writeln!(f, "  until confirm  {}", lateness.confirm_us)?;
+            writeln!(f, "  prompt half    {}", lateness.prompt_latency_us)?;
         }
         writeln!(
             f,
