@@ -209,7 +209,7 @@ async fn a_join_moves_a_stream_only_once_its_deliveries_are_settled() -> Result<
         inbox.expect_silence().await?;
     }
     old.ack_up_to(8).await?;
-    for inboxes in [held, waiting] {
+    for inboxes in [&held, &waiting] {
         let mut all = select_all(inboxes.iter().map(|inbox| inbox.0.clone()));
         for expected in [4, 5] {
             let delivery = within_deadline("a delivery", all.next()).await?;
