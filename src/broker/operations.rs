@@ -34,7 +34,8 @@ pub struct Subscription {
 }
 
 pub enum Subscribed {
-    Yes(Option<GroupSeat>),
+    /// On a stream, with the offset at which it starts.
+    Yes(Option<u64>, Option<GroupSeat>),
     /// Ask again after `EventKind::Loaded`.
     NotYet,
 }
@@ -117,7 +118,7 @@ impl Node {
             let (is_let_in, _) =
                 self.with_queue(queue, now, |state, _| state.add_consumer(consumer));
             return match is_let_in.ok_or_else(|| queue.not_found())? {
-                true => Ok(Subscribed::Yes(None)),
+                true => Ok(Subscribed::Yes(None, None)),
                 false => Err(AmqpError::access_refused(format!(
                     "{what} in exclusive use"
                 ))),
@@ -143,10 +144,11 @@ impl Node {
             match added
                 .map_err(|error| AmqpError::precondition_failed(format!("{what}: {error}")))?
             {
-                true => Subscribed::Yes(
+                Some(offset) => Subscribed::Yes(
+                    Some(offset),
                     group.and_then(|group| GroupSeat::take(self, group, queue, id, connection)),
                 ),
-                false => Subscribed::NotYet,
+                None => Subscribed::NotYet,
             },
         )
     }

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
 use super::remote::{Failure, Reply, Request};
+use super::stream_groups::Rolls;
 use super::{Command, Node, Queue, Reign};
 use crate::catalog::{Id, NodeId, QueueDefinition, Shard};
 use crate::error::AmqpError;
@@ -51,6 +52,7 @@ pub struct Shards {
     pub(super) catalog_under_way: AtomicU64,
     /// Of the messages that are on their way to a leader.
     pub forwarded_bytes: AtomicUsize,
+    pub(super) rolls: Rolls,
     /// With the stores of exchanges, and outboxes.
     queues: DashMap<Id, Arc<Queue>, RandomState>,
     /// For each group. One that is over stays until what it left uncommitted has been undone.
@@ -66,6 +68,7 @@ impl Shards {
             is_in_touch: AtomicBool::new(false),
             catalog_under_way: AtomicU64::new(0),
             forwarded_bytes: AtomicUsize::new(0),
+            rolls: Rolls::default(),
             queues: DashMap::default(),
             reigns: Shard::groups().map(|_| Mutex::default()).collect(),
             cluster: OnceLock::new(),

@@ -10,7 +10,7 @@ use foldhash::fast::RandomState;
 use parking_lot::{Mutex, RwLock};
 
 use super::exchange::{Destination, Exchange, ExchangeMeter};
-use super::streams::StreamGroups;
+use super::stream_groups::StreamGroups;
 use super::{Node, Queue};
 use crate::arguments::{ExchangeSettings, QueueSettings, QueueType};
 use crate::catalog::{Binding, Catalog, Definition, Id, Limits, TopologyChange, VhostDefinition};

@@ -317,10 +317,13 @@ impl Route {
                         answer,
                     });
                 }
-                (Ok(Reply::Done), Some(_)) => {
+                (&Ok(Reply::Subscribed(resume_at)), Some(_)) => {
                     let seat = Seat {
                         queue: *queue,
-                        subscription: subscription.clone(),
+                        subscription: Subscription {
+                            resume_at,
+                            ..subscription.clone()
+                        },
                         is_leaving: false,
                     };
                     guest.consumers.insert(subscription.id, seat);

@@ -11,6 +11,7 @@ mod members;
 mod network;
 mod peers;
 mod report;
+mod rolls;
 mod server;
 mod snapshot;
 mod steward;

@@ -239,6 +239,7 @@ impl Cluster {
         let mut lanes = tokio::task::JoinSet::new();
         let cluster = self.clone();
         lanes.spawn(carrying);
+        lanes.spawn(self.clone().follow_roll(session.clone()));
         lanes.spawn(converse(clients, outgoing, move |notice| {
             cluster.hear(notice)
         }));
@@ -248,6 +249,7 @@ impl Cluster {
             ended = self.keep_pinging(&session, &hello) => ended,
         };
         lanes.shutdown().await;
+        self.node.hear_roll(session.id, Default::default());
         ended.and(Err(io::ErrorKind::UnexpectedEof.into()))
     }
 

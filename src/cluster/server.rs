@@ -170,6 +170,10 @@ impl Cluster {
             Ask::Command(command) => self.propose_command(command).await,
             Ask::Join(id, address) => self.admit(id, address).await.map(|()| Told::Done),
             Ask::Forget(id) => self.dismiss(id).await.map(|()| Told::Done),
+            Ask::Roll(known) => {
+                let (version, roll) = self.node.roll_after(known).await;
+                Ok(Told::Roll(version, roll))
+            }
             Ask::ReachCatalog(index) => {
                 self.node.shards().reach_catalog(index).await;
                 Ok(Told::Done)

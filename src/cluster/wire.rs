@@ -20,6 +20,7 @@ use tokio_util::codec::LengthDelimitedCodec;
 use super::group::{LogId, Types, Vote};
 use super::snapshot::Image;
 use super::tls::Stream;
+use crate::broker::Roll;
 use crate::catalog::{NodeId, Shard};
 use crate::error::AmqpError;
 use crate::store::{self, StoredPlace};
@@ -91,6 +92,8 @@ pub enum Ask {
     Forget(NodeId),
     /// Answered once the catalog has been followed so far.
     ReachCatalog(u64),
+    /// Answered once its roll of consumer groups is of another version than this.
+    Roll(u64),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -119,6 +122,8 @@ pub enum Told {
     /// With its index in the catalog's log.
     Carried(u64, Result<(), AmqpError>),
     Done,
+    /// With its version.
+    Roll(u64, Roll),
     Unable(String),
 }
 

@@ -185,7 +185,7 @@ impl Channel {
         let ConsumerSettings { timeout_ms, .. } =
             ConsumerSettings::from_arguments(queue.definition.kind, arguments.table(), &what)?;
         let (started, _group) = if queue.is_direct {
-            let Subscribed::Yes(group) =
+            let Subscribed::Yes(_, group) =
                 link.node
                     .subscribe(&queue, &request, link.id, &link.outlet)?
             else {

@@ -335,12 +335,16 @@ impl State {
             .for_each(|readers| readers.resume(id));
     }
 
-    pub fn delete(&mut self) {
-        self.deleted = true;
+    fn cancel_consumers(&mut self) {
         self.consumers.cancel_all();
         self.readers
             .iter_mut()
             .for_each(|readers| readers.cancel_all());
+    }
+
+    pub fn delete(&mut self) {
+        self.deleted = true;
+        self.cancel_consumers();
         self.wake_getters();
         self.backlog.clear();
     }

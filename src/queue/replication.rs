@@ -79,7 +79,7 @@ impl State {
     }
 
     pub fn hand_over(&mut self, context: &mut Context) {
-        self.consumers.cancel_all();
+        self.cancel_consumers();
         let backlog = &mut self.backlog;
         if backlog
             .stored

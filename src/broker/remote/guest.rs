@@ -26,6 +26,7 @@ struct Seat {
     queue: Arc<Queue>,
     channel: u16,
     no_ack: bool,
+    start: Option<u64>,
     _group: Option<GroupSeat>,
 }
 
@@ -121,7 +122,7 @@ impl Guest {
             ..
         } = subscription;
         if !self.consumers.contains_key(&id) {
-            let Subscribed::Yes(_group) =
+            let Subscribed::Yes(start, _group) =
                 node.subscribe(&queue, subscription, self.connection, &self.outlet)?
             else {
                 return Ok(Reply::NotYet);
@@ -132,11 +133,12 @@ impl Guest {
                     queue,
                     channel,
                     no_ack,
+                    start,
                     _group,
                 },
             );
         }
-        Ok(Reply::Done)
+        Ok(Reply::Subscribed(self.consumers[&id].start))
     }
 
     /// Stops deliveries to some consumers, and tells which. `collect` and `remove` must follow.

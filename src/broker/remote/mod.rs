@@ -85,6 +85,8 @@ pub struct Settled {
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     Done,
+    /// On a stream, with the offset at which the consumer starts.
+    Subscribed(Option<u64>),
     /// The publishes that a queue did not take.
     Refused(Vec<Ticket>),
     /// Ready messages, and consumers.

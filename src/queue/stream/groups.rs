@@ -172,10 +172,6 @@ impl State {
         }
     }
 
-    pub fn has_group(&self, name: &str) -> bool {
-        self.backlog.log().groups.contains_key(name)
-    }
-
     /// Makes the group if there is none.
     pub fn set_group(
         &mut self,
@@ -196,7 +192,7 @@ impl State {
 
     pub fn remove_group(&mut self, name: &str, context: &mut Context) -> Result<(), GroupError> {
         self.check_unused(name)?;
-        if !self.has_group(name) {
+        if !self.backlog.log().groups.contains_key(name) {
             return Err(GroupError::Unknown);
         }
         (self.backlog).change_log(LogChange::RemoveGroup(name.into()), context);

@@ -99,32 +99,33 @@ impl State {
         offset.map(|offset| offset.max(first))
     }
 
-    /// Adds a stream's consumer, and tells whether it could, or must ask again as for `locate`.
+    /// Adds a stream's consumer, and tells where it starts. If nowhere yet, ask again as for `locate`.
     /// One in a group stands by until it is appointed.
     pub fn add_reader(
         &mut self,
         consumer: Consumer,
         reading: Reading,
         context: &mut Context,
-    ) -> Result<bool, GroupError> {
+    ) -> Result<Option<u64>, GroupError> {
         let Reading {
             start,
             filter,
             group,
         } = reading;
-        let mut offset = 0;
-        if !group.as_ref().is_some_and(|group| self.has_group(group)) {
-            match self.locate(start, (&consumer.outlet, consumer.channel), context.now) {
-                Some(found) => offset = found,
-                None => return Ok(false),
-            }
-            if let Some(group) = &group {
-                self.set_group(group, offset, context)?;
-            }
+        let groups = &self.backlog.log().groups;
+        let stored = group
+            .as_ref()
+            .and_then(|group| Some(groups.get(group)?.offset));
+        let asker = (&consumer.outlet, consumer.channel);
+        let Some(offset) = stored.or_else(|| self.locate(start, asker, context.now)) else {
+            return Ok(None);
+        };
+        if let Some(group) = group.as_ref().filter(|_| stored.is_none()) {
+            self.set_group(group, offset, context)?;
         }
         let readers = self.readers.as_mut().expect("it is a stream");
         readers.add(Reader::new(consumer, offset, filter, group));
-        Ok(true)
+        Ok(Some(offset))
     }
 
     /// Tells the record whose sync would show a stream's readers more, and the offset to `reveal`

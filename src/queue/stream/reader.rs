@@ -98,6 +98,16 @@ impl Reader {
                 if self.next >= end {
                     return Err(Status::AtEnd);
                 }
+                // After a recover it reads again, and passes over what was on its way meanwhile.
+                let held = self.unsettled.overlapping(self.next..end).next().cloned();
+                let end = match held {
+                    Some(held) if held.start <= self.next => {
+                        self.next = held.end;
+                        continue;
+                    }
+                    Some(held) => held.start,
+                    None => end,
+                };
                 if self.filter.is_none() && backlog.span_at(self.next).block().is_some() {
                     let run = self.read(self.next, end, backlog, |len| appetite.takes(len));
                     let run = run.ok_or(Status::Loading)?;

@@ -164,16 +164,20 @@ impl Readers {
                 self.moved.push(id);
             }
         }
+        if self.turns.len() > 2 * self.entries.len() {
+            self.turns = self.with_status(Status::InTurn).collect();
+        }
         if self.at_end.len() > 2 * self.entries.len() {
-            let waiting = self
-                .entries
-                .iter()
-                .filter(|(_, it)| it.status == Status::AtEnd);
-            self.at_end = waiting.map(|(id, _)| *id).collect();
+            self.at_end = self.with_status(Status::AtEnd).collect();
         }
         if std::mem::take(&mut self.has_new_pages) {
             self.drop_passed_pages(backlog);
         }
+    }
+
+    fn with_status(&self, status: Status) -> impl Iterator<Item = ConsumerId> {
+        let entries = self.entries.iter();
+        entries.filter_map(move |(id, reader)| (reader.status == status).then_some(*id))
     }
 
     /// Keeps the pages that a reader is in, or comes to next.
