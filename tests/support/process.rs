@@ -52,15 +52,22 @@ impl BrokerProcess {
     }
 
     pub fn spawn(data_dir: &Path, settings: &str, environment: &[(&str, String)]) -> Result<Self> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_leveret"));
+        command
+            .args(["serve", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"])
+            .envs(environment.iter().cloned());
+        Self::launch(command, data_dir, settings)
+    }
+
+    /// Runs a `serve` command that names its listeners.
+    pub(super) fn launch(mut command: Command, data_dir: &Path, settings: &str) -> Result<Self> {
         let files = TempDir::new()?;
         let config = files.path().join("leveret.conf");
         fs::write(&config, settings)?;
-        let child = Command::new(env!("CARGO_BIN_EXE_leveret"))
-            .args(["serve", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"])
+        let child = command
             .args([Path::new("--data-dir"), data_dir])
             .args([Path::new("--config"), &config])
             .env_remove("RUST_LOG")
-            .envs(environment.iter().cloned())
             .stderr(File::create(files.path().join("log"))?)
             .spawn()?;
         Ok(Self { child, files })

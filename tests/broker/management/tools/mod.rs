@@ -8,6 +8,8 @@ mod redrive;
 mod rights;
 mod transfer;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::*;
 use crate::counts::counts;
 use crate::failures::*;

@@ -1,0 +1,11 @@
+//! A cluster of real processes as its clients see it, with a module per subject.
+
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the other test binaries use the rest"
+)]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod catalog;
