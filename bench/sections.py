@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from bench import archive, measures, timing
+from bench import archive, measures, streams, timing
 from bench.cluster import CLUSTER
 from bench.incident import INCIDENT
 from bench.management import MANAGEMENT
@@ -235,6 +235,7 @@ SECTIONS = {
     "scale": SCALE,
     "steady": STEADY,
     "time": timing.TRIALS,
+    "streams": streams.TRIALS,
     "management": MANAGEMENT,
     "archive": archive.TRIALS,
     "incident": INCIDENT,

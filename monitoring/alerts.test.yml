@@ -157,3 +157,16 @@ tests:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations:
               summary: a has found a damaged object in its archive, and has logged its name.
+
+  - name: a group is reported while it misses messages
+    interval: 1m
+    input_series:
+      - { series: 'leveret_stream_group_missed_total{vhost="/", queue="log", group="slow"}', values: 0+9x30 }
+      - { series: 'leveret_stream_group_missed_total{vhost="/", queue="log", group="once"}', values: 9x30 }
+    alert_rule_test:
+      - alertname: LeveretGroupMissedMessages
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, vhost: /, queue: log, group: slow }
+            exp_annotations:
+              summary: Retention of log in / has overtaken the group slow.

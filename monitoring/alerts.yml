@@ -52,6 +52,12 @@ groups:
         annotations:
           summary: "No queue took {{ $value }} delayed messages of {{ $labels.exchange }} in {{ $labels.vhost }}."
 
+      - alert: LeveretGroupMissedMessages
+        expr: increase(leveret_stream_group_missed_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Retention of {{ $labels.queue }} in {{ $labels.vhost }} has overtaken the group {{ $labels.group }}."
+
       - alert: LeveretDiskFilling
         expr: predict_linear(rabbitmq_disk_space_available_bytes[1h], 6 * 3600) < rabbitmq_disk_space_available_limit_bytes
         for: 15m

@@ -13,6 +13,8 @@ pub struct Layout {
     pub routes: usize,
     pub priorities: usize,
     pub fanout: bool,
+    /// How many of a queue's consumers get each of its messages.
+    pub readers: usize,
     /// For order by key. The first `hot` messages share one more, whose number is `keys`.
     pub keys: usize,
     pub hot: u64,
@@ -34,6 +36,11 @@ impl Layout {
             },
             priorities: settings.priorities.max(1).into(),
             fanout: settings.exchange == Exchange::Fanout,
+            readers: if settings.stream && settings.group.is_empty() {
+                settings.consumers.div_ceil(settings.queues)
+            } else {
+                1
+            },
             keys: settings.keys,
             hot: settings.hot,
             least_delay_ms: match settings.exchange {
@@ -48,6 +55,11 @@ impl Layout {
     /// How many queues each message reaches.
     pub fn copies(&self) -> usize {
         if self.fanout { self.queues } else { 1 }
+    }
+
+    /// How often each message is delivered.
+    pub fn deliveries(&self) -> usize {
+        self.copies() * self.readers
     }
 
     /// A message's place among those of all producers, were they to take turns.

@@ -156,6 +156,9 @@ settings! {
         /// What the names of the queues and the exchange start with
         #[arg(value_name = "PREFIX")]
         name: String = String::new(),
+        /// With --stream, consume as this group
+        #[arg(value_name = "NAME")]
+        group: String = String::new(),
     }
     switches {
         /// Publish persistent messages
@@ -164,6 +167,8 @@ settings! {
         ack,
         /// Fetch with basic.get instead of consuming
         get,
+        /// Declare streams, which every consumer reads from the first message
+        stream,
         /// Give each message its own properties and headers, and on a topic exchange its own key
         vary,
         /// Pass each message through a queue that dead-letters it at once
@@ -212,6 +217,24 @@ impl Settings {
         ensure!(
             !self.pin || self.step == Step::Drain,
             "--pin needs --step drain"
+        );
+        ensure!(
+            self.group.is_empty() || self.stream,
+            "--group needs --stream"
+        );
+        ensure!(
+            !self.stream || (!self.get && !self.pin && !self.scatters()),
+            "--stream allows no --get, --pin, --keys or --delay-spread"
+        );
+        ensure!(
+            !self.stream || self.step == Step::Fill || (self.ack && self.prefetch > 0),
+            "--stream needs --ack and a --prefetch"
+        );
+        ensure!(
+            !self.stream
+                || !self.group.is_empty()
+                || self.consumers.max(self.queues).is_multiple_of(self.queues),
+            "--stream needs as many --consumers for each queue"
         );
         self.validate_scattering()?;
         if self.step != Step::Both {

@@ -1,5 +1,7 @@
 //! The queues, exchange and bindings of a run, from declaring them to deleting them.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, ensure};
 use leveret_codec::*;
 
@@ -12,6 +14,7 @@ use crate::settings::{Exchange, Settings, Step};
 pub const ROUTE_HEADER: &str = "route";
 /// The header by which a queue keeps order.
 pub const KEY_HEADER: &str = "key";
+const COUNT_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Declares things on the broker, and deletes them when dropped unless told to keep them.
 ///
@@ -182,6 +185,20 @@ impl<'a> Topology<'a> {
         sum_message_counts(connection, self.queues, ask)
     }
 
+    /// Like `count_messages`. RabbitMQ counts a stream's only every few seconds, so that may take
+    /// a while to be the `expected` number.
+    pub fn await_count(&self, connection: &mut Connection, expected: u64) -> Result<u64> {
+        let began = Instant::now();
+        loop {
+            let count = self.count_messages(connection)?;
+            if count >= expected || !self.job.settings.stream || began.elapsed() > COUNT_PATIENCE {
+                return Ok(count);
+            }
+            self.job.check_interrupt()?;
+            std::thread::sleep(COUNT_PATIENCE / 100);
+        }
+    }
+
     fn declare_queues(&mut self, connection: &mut Connection, count: usize) -> Result<u64> {
         let mut found = sum_message_counts(connection, count, |connection, index| {
             self.send_declare(connection, index);
@@ -276,6 +293,9 @@ pub fn queue_arguments(settings: &Settings) -> TableBuf {
     let mut arguments = TableBuf::new();
     if settings.priorities > 0 {
         arguments.insert("x-max-priority", Value::I32(settings.priorities.into()));
+    }
+    if settings.stream {
+        arguments.insert("x-queue-type", "stream".into());
     }
     if settings.keys > 0 {
         arguments.insert("x-group-header", KEY_HEADER.into());

@@ -95,6 +95,11 @@ const GROUPS: &[(&str, &[Workload])] = &[
         beside("beside-purge", Disturbance::Purge),
         beside("beside-delete", Disturbance::Delete),
     ]),
+    ("Streams", &[
+        flow("stream", "--stream --persistent --ack --confirms 10000"),
+        flow("stream-write", "--stream --step fill --count 1000000 --persistent --confirms 10000 --name perf.stream"),
+        flow("stream-replay", "--stream --step drain --count 1000000 --ack --name perf.stream"),
+    ]),
     ("Time and failure", &[
         flow("delayed-set", "--count 20000000 --exchange delayed --delay 1s --delay-spread 2000s --persistent --confirms 1000 --ack --latency"),
         flow("deduplicated", "--count 10000000 --size 1024 --persistent --ack --confirms 1000 --repeats 100000 --queue-arg x-deduplication-window=3600000"),
@@ -201,6 +206,9 @@ mod tests {
             "--keys 10",
             "--keys 10 --ack --hot 5",
             "--delay-spread 1s",
+            "--stream",
+            "--group g",
+            "--stream --ack --queues 2 --consumers 3",
         ] {
             assert!(
                 overridden("small", options).validate().is_err(),

@@ -384,3 +384,30 @@ async fn completions_know_the_verbs() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn stream_groups_are_set_listed_and_removed() -> Result<()> {
+    let ctl = Ctl::start().await?;
+    let client = ctl.client().await?;
+    client
+        .declare("s", DURABLE, table! { "x-queue-type" => "stream" })
+        .await?;
+    client.queue(table! {}).await?;
+    client.fill("s", 0..5).await?;
+    ctl.check(&[
+        (
+            "set_stream_group s a 2",
+            "list_stream_groups",
+            "s\ta\t2\t3\t0\t0\n",
+        ),
+        (
+            "set_stream_group s a next",
+            "list_stream_groups s",
+            "s\ta\t5\t0\t0\t0\n",
+        ),
+        ("delete_stream_group s a", "list_stream_groups", ""),
+    ])
+    .await?;
+    ctl.fails("set_stream_group s a soon", "offset").await?;
+    ctl.fails("list_stream_groups missing", "404").await
+}

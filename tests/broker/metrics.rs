@@ -277,3 +277,32 @@ async fn a_real_prometheus_scrapes_every_endpoint() -> Result<()> {
     assert!(linted.status.success(), "{linted:?}");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_group_has_lag_but_its_stream_no_backlog() -> Result<()> {
+    let broker = Served::start("").await?;
+    let client = Client::connect(broker.addr("amqp")?).await?;
+    let stream = client.stream(table! {}).await?;
+    client.fill(&stream, 0..5).await?;
+    let mut reader = client.join(&stream, 10).await?;
+    reader.expect(0..2).await?;
+    reader.channel.close_channel().await?;
+
+    let (each, labels) = (
+        scrape(&broker, "/metrics/per-object").await?,
+        format!(r#"vhost="/",queue="{stream}""#),
+    );
+    assert_eq!(
+        each[&format!(r#"leveret_stream_group_lag{{{labels},group="g"}}"#)],
+        3.0
+    );
+    assert_eq!(
+        each[&format!("leveret_queue_head_message_age_seconds{{{labels}}}")],
+        0.0
+    );
+    assert_eq!(
+        scrape(&broker, "/metrics").await?["leveret_stream_group_lag"],
+        3.0
+    );
+    Ok(())
+}

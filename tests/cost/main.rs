@@ -11,7 +11,9 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 const MESSAGES: usize = 100_000;
-const WORKLOADS: [&str; 6] = ["small", "acked", "durable", "fanout", "topic", "ttl"];
+const WORKLOADS: [&str; 7] = [
+    "stream", "small", "acked", "durable", "fanout", "topic", "ttl",
+];
 
 /// The load comes from another process, so that only the broker's costs are counted.
 async fn load(broker: SocketAddr, workload: &'static str) -> Result<()> {

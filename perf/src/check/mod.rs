@@ -34,7 +34,7 @@ impl Checker {
             layout,
             published: vec![0; layout.producers],
             published_total: 0,
-            arrived: vec![Seen::default(); layout.copies() * layout.producers],
+            arrived: vec![Seen::default(); layout.deliveries() * layout.producers],
             delivered: 0,
             next_in_order: vec![0; layout.consumers * layout.producers * layout.priorities],
             keys: (layout.keys > 0).then(|| KeyOrder::new(layout)),
@@ -60,7 +60,10 @@ impl Checker {
         );
 
         let queue = layout.queue_of_consumer(consumer);
-        let copy = if layout.fanout { queue } else { 0 };
+        let mut copy = if layout.fanout { queue } else { 0 };
+        if layout.readers > 1 {
+            copy += consumer / layout.queues * layout.copies();
+        }
         ensure!(
             layout.fanout || layout.queue_of(id) == queue,
             "{id} arrived at the wrong queue"
@@ -104,7 +107,7 @@ impl Checker {
 
     /// Deliveries still to come.
     pub fn outstanding(&self) -> u64 {
-        self.published_total * self.layout.copies() as u64 - self.delivered
+        self.published_total * self.layout.deliveries() as u64 - self.delivered
     }
 
     pub fn check_nothing_is_missing(&self) -> Result<()> {

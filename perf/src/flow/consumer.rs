@@ -59,12 +59,20 @@ impl Consumer {
             ..Default::default()
         };
         connection.call(qos, BasicQosOk::ID)?;
+        let mut arguments = TableBuf::new();
+        if settings.stream {
+            arguments.insert("x-stream-offset", "first".into());
+        }
+        if !settings.group.is_empty() {
+            arguments.insert("x-stream-group", settings.group.as_str().into());
+        }
         for (index, queue) in consumers {
             connection.send(BasicConsume {
                 queue: &queue,
                 consumer_tag: &index.to_string(),
                 no_ack: !settings.ack,
                 no_wait: true,
+                arguments: arguments.as_table(),
                 ..Default::default()
             });
         }

@@ -85,12 +85,13 @@ pub fn run(job: &Job) -> Result<Report> {
         repeats::publish(job, &topology, &published)?;
     }
 
-    let expected = if settings.step == Step::Fill {
-        settings.count * copies
-    } else {
-        0
+    let expected = match settings.step {
+        Step::Both if settings.stream => published.iter().sum::<u64>() * copies,
+        Step::Drain if settings.stream => settings.count * copies,
+        Step::Fill => settings.count * copies,
+        Step::Both | Step::Drain => 0,
     };
-    let left = topology.count_messages(&mut control)?;
+    let left = topology.await_count(&mut control, expected)?;
     ensure!(
         left == expected,
         "the queues hold {left} messages at the end, not {expected}"
@@ -241,7 +242,7 @@ impl<'a> Flow<'a> {
             checker,
             ..
         } = &self.shared;
-        let waiting = checker.outstanding().div_ceil(layout.copies() as u64);
+        let waiting = checker.outstanding().div_ceil(layout.deliveries() as u64);
         match settings.ahead {
             0 => u64::MAX,
             ahead if waiting > ahead / 2 => 0,
