@@ -5,15 +5,15 @@ import { button, expect, link, row, submit, tab, test } from "./support/fixtures
 test("a restricted user sees their own virtual host, and is told what they may not do", async ({
   page,
   broker,
-  channel,
+  client,
   open,
   visit,
 }) => {
   await broker.api("PUT", "vhosts/private", {});
   await broker.api("PUT", "queues/private/salaries", { durable: true });
   for (const name of ["orders", "secrets"]) {
-    await channel.assertQueue(name);
-    await fill(channel, name, [`body of ${name}`]);
+    await client.assertQueue(name);
+    await fill(client, name, [`body of ${name}`]);
   }
   await broker.addUser("support", "management", { "/": { read: "^orders$" } });
   await open("", "support");
@@ -79,9 +79,9 @@ test("a virtual host, a user and their permissions are set up, and taken down", 
     tags: ["monitoring"],
     limits: { "max-connections": 5 },
   });
-  const channel = await broker.channel({ user: "app", vhost: "shop" });
-  await channel.assertQueue("jobs");
-  await fill(channel, "jobs", ["a", "b"]);
+  const client = await broker.channel({ user: "app", vhost: "shop" });
+  await client.assertQueue("jobs");
+  await fill(client, "jobs", ["a", "b"]);
 
   await link(page, "shop").click();
   await expect(page.getByRole("heading", { name: "shop" })).toBeVisible();
@@ -93,11 +93,11 @@ test("a virtual host, a user and their permissions are set up, and taken down", 
 
 test("a policy is created and changed, and a queue says where its setting comes from", async ({
   page,
-  channel,
+  client,
   open,
   visit,
 }) => {
-  await channel.assertQueue("jobs");
+  await client.assertQueue("jobs");
   await open("policies");
   await button(page, "Create a policy").click();
   await button(page, "Max length").click();

@@ -36,8 +36,8 @@ test("a queue is created, published to and read with the keyboard alone", async 
   await expect(page.getByRole("group", { name: "Body" })).toHaveText("hello");
 });
 
-test("the finder goes to a queue, and the help lists the keys", async ({ page, channel, open }) => {
-  for (const name of ["billing.eu", "billing.us"]) await channel.assertQueue(name);
+test("the finder goes to a queue, and the help lists the keys", async ({ page, client, open }) => {
+  for (const name of ["billing.eu", "billing.us"]) await client.assertQueue(name);
   await open();
   await page.keyboard.press("Control+k");
   await page.keyboard.type("billing");
@@ -50,13 +50,13 @@ test("the finder goes to a queue, and the help lists the keys", async ({ page, c
   await expect(page.getByRole("dialog")).toHaveCount(0);
 });
 
-test("the focus stays with its row when a refresh moves that", async ({ page, channel, open }) => {
-  for (const name of ["a", "b", "c"]) await channel.assertQueue(name);
+test("the focus stays with its row when a refresh moves that", async ({ page, client, open }) => {
+  for (const name of ["a", "b", "c"]) await client.assertQueue(name);
   await open("queues?sort=messages_ready&reverse=true");
   const names = page.locator("td.name a");
   await expect(names).toHaveText(["c", "b", "a"]);
   await page.keyboard.type("jjj");
-  await fill(channel, "a", ["x"]);
+  await fill(client, "a", ["x"]);
   await expect(names).toHaveText(["a", "c", "b"]);
   await expect(link(page, "a")).toBeFocused();
   await page.keyboard.type("/b");

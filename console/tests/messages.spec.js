@@ -7,12 +7,12 @@ function numbered(count, prefix) {
 }
 
 /** The queue `dead` gets three dead letters of `billing`, and two of `shipping`. */
-async function makeDeadLetters(broker, channel) {
-  await channel.assertQueue("dead");
-  await channel.bindQueue("dead", "amq.fanout", "");
+async function makeDeadLetters(broker, client) {
+  await client.assertQueue("dead");
+  await client.bindQueue("dead", "amq.fanout", "");
   for (const [queue, count] of Object.entries({ billing: 3, shipping: 2 })) {
-    await channel.assertQueue(queue, { deadLetterExchange: "amq.fanout" });
-    await fail(channel, queue, numbered(count, queue));
+    await client.assertQueue(queue, { deadLetterExchange: "amq.fanout" });
+    await fail(client, queue, numbered(count, queue));
   }
   await expect.poll(async () => (await broker.queue("dead")).messages).toBe(5);
 }
@@ -30,10 +30,10 @@ async function downloadOf(page, control) {
 test("dead letters are found from the overview, and one row of their summary is redriven", async ({
   page,
   broker,
-  channel,
+  client,
   open,
 }) => {
-  await makeDeadLetters(broker, channel);
+  await makeDeadLetters(broker, client);
   await open();
   await expect(page.getByText("5 dead letters")).toBeVisible();
   await link(page, "dead 5").click();
@@ -46,8 +46,8 @@ test("dead letters are found from the overview, and one row of their summary is 
   expect(await depths(broker)).toEqual({ billing: 3, dead: 2, shipping: 0 });
 });
 
-test("one message shows its deaths, and is deleted alone", async ({ page, broker, channel, open }) => {
-  await makeDeadLetters(broker, channel);
+test("one message shows its deaths, and is deleted alone", async ({ page, broker, client, open }) => {
+  await makeDeadLetters(broker, client);
   await open("queues/%2F/dead/failures");
   await link(row(page, "shipping"), "Browse").click();
   await expect(page.locator(".message")).toHaveCount(2);
@@ -62,15 +62,15 @@ test("one message shows its deaths, and is deleted alone", async ({ page, broker
 test("a slow redrive shows its progress, and is cancelled from the list of jobs", async ({
   page,
   broker,
-  channel,
+  client,
   open,
   visit,
 }) => {
-  for (const name of ["source", "target"]) await channel.assertQueue(name);
-  await fill(channel, "source", numbered(1000, "m"));
+  for (const name of ["source", "target"]) await client.assertQueue(name);
+  await fill(client, "source", numbered(1000, "m"));
   await open("queues/%2F/source/messages");
   await button(page, "Redrive all").click();
-  await submit(page, "Redrive", { "To queue": "target", "At most, a second": "1" });
+  await submit(page, "Redrive", { "To queue": "target", "Messages a second": "1" });
   await expect(news(page)).toContainText(/[1-9]\d* of 1,000/);
   await visit("jobs");
   await row(page, "source").getByRole("button", { name: "Cancel" }).click();
@@ -80,10 +80,10 @@ test("a slow redrive shows its progress, and is cancelled from the list of jobs"
   expect(source).toBeGreaterThan(0);
 });
 
-test("the browser pages and filters, and its address holds the filters", async ({ page, channel, open }) => {
-  await channel.assertQueue("jobs");
-  await fill(channel, "jobs", numbered(30, "east"), { headers: { region: "east" } });
-  await fill(channel, "jobs", numbered(3, "west"), { headers: { region: "west" } });
+test("the browser pages and filters, and its address holds the filters", async ({ page, client, open }) => {
+  await client.assertQueue("jobs");
+  await fill(client, "jobs", numbered(30, "east"), { headers: { region: "east" } });
+  await fill(client, "jobs", numbered(3, "west"), { headers: { region: "west" } });
   await open("queues/%2F/jobs/messages");
   const previews = page.locator(".message .preview");
   await expect(previews).toHaveCount(25);
@@ -104,10 +104,10 @@ test("the browser pages and filters, and its address holds the filters", async (
   await expect(previews).toHaveCount(3);
 });
 
-test("a binary body is dumped, a large one is cut short, and both download whole", async ({ page, channel, open }) => {
+test("a binary body is dumped, a large one is cut short, and both download whole", async ({ page, client, open }) => {
   const bodies = [Buffer.from([0xff, 0x00, 0x41]), Buffer.from("€".repeat(100_000))];
-  await channel.assertQueue("blobs");
-  await fill(channel, "blobs", bodies, { headers: { id: { "!": "long", value: 9007199254740993n } } });
+  await client.assertQueue("blobs");
+  await fill(client, "blobs", bodies, { headers: { id: { "!": "long", value: 9007199254740993n } } });
   await open("queues/%2F/blobs/messages");
   for (const [index, shown] of [/ff 00 41 +··A/, /€€€.*These are the first 64 KiB of 293 KiB/].entries()) {
     const message = page.locator(".message").nth(index);
@@ -119,8 +119,8 @@ test("a binary body is dumped, a large one is cut short, and both download whole
   }
 });
 
-test("an export is imported into another queue", async ({ page, broker, channel, open, visit }) => {
-  await makeDeadLetters(broker, channel);
+test("an export is imported into another queue", async ({ page, broker, client, open, visit }) => {
+  await makeDeadLetters(broker, client);
   await open("queues/%2F/dead/messages?origin=billing");
   const file = await downloadOf(page, link(page, "Export"));
   await visit("queues/%2F/shipping/messages");
@@ -138,11 +138,11 @@ test("without an archive, its page says how to get one", async ({ page, open }) 
 test.describe("with an archive", () => {
   test.use({ hasArchive: true, timezoneId: "Asia/Kolkata" });
 
-  test("a consumed message is found by its key and its time, and replayed", async ({ page, broker, channel, open }) => {
-    await channel.assertQueue("orders", { arguments: { "x-archive": true } });
+  test("a consumed message is found by its key and its time, and replayed", async ({ page, broker, client, open }) => {
+    await client.assertQueue("orders", { arguments: { "x-archive": true } });
     for (const key of ["order-1", "order-2", "order-1"])
-      await fill(channel, "orders", [`about ${key}`], { correlationId: key });
-    await channel.purgeQueue("orders");
+      await fill(client, "orders", [`about ${key}`], { correlationId: key });
+    await client.purgeQueue("orders");
     await open("queues/%2F/orders");
     await tab(page, "Archive").click();
     const previews = page.locator(".message .preview");
@@ -163,7 +163,7 @@ test.describe("with an archive", () => {
     await expect(news(page)).toContainText("Replayed 2 messages.");
     expect((await broker.queue("orders")).messages).toBe(2);
 
-    await channel.deleteQueue("orders");
+    await client.deleteQueue("orders");
     await link(page.getByRole("navigation", { name: "Sections" }), "Archive").click();
     await link(row(page, "no longer exists"), "Search").click();
     await expect(previews).toHaveCount(3);

@@ -2,15 +2,15 @@ import { AxeBuilder } from "@axe-core/playwright";
 import { fail, fill } from "./support/broker.js";
 import { button, expect, link, row, test } from "./support/fixtures.js";
 
-test("the overview leads with what needs attention, and follows it live", async ({ page, broker, channel, open }) => {
+test("the overview leads with what needs attention, and follows it live", async ({ page, broker, client, open }) => {
   await open();
   const attention = page.getByRole("region", { name: "Needs attention" });
   await expect(attention).toContainText("Nothing needs attention");
-  await channel.assertQueue("lost", { deadLetterExchange: "missing" });
-  await fail(channel, "lost", ["x"]);
+  await client.assertQueue("lost", { deadLetterExchange: "missing" });
+  await fail(client, "lost", ["x"]);
   for (const name of "abcde") {
-    await channel.assertQueue(name);
-    await fill(channel, name, ["x"]);
+    await client.assertQueue(name);
+    await fill(client, name, ["x"]);
   }
   await broker.api("PUT", "node-limits", { disk_free_limit: "1000000GB" });
   await expect(attention.getByRole("listitem")).toContainText([
@@ -22,9 +22,9 @@ test("the overview leads with what needs attention, and follows it live", async 
   await expect(page.getByText("1–5 of 5")).toBeVisible();
 });
 
-test("the charts follow the traffic over each range, and can be read by keyboard", async ({ page, channel, open }) => {
-  await channel.assertQueue("jobs");
-  await fill(channel, "jobs", Array(1234).fill("x"));
+test("the charts follow the traffic over each range, and can be read by keyboard", async ({ page, client, open }) => {
+  await client.assertQueue("jobs");
+  await fill(client, "jobs", Array(1234).fill("x"));
   await open("queues/%2F/jobs");
   const legend = page.getByRole("figure").last().locator(".legend");
   for (const range of ["10 minutes", "Hour", "Day"]) {
@@ -55,10 +55,10 @@ test("the theme follows the system until it is switched, and the choice is kept"
 });
 
 for (const colorScheme of ["light", "dark"]) {
-  test(`the main pages pass an accessibility audit in ${colorScheme}`, async ({ page, channel, open, visit }) => {
-    await channel.assertQueue("lost", { deadLetterExchange: "missing" });
-    await channel.bindQueue("lost", "amq.topic", "#");
-    await fail(channel, "lost", ['{"n": 1, "s": "x"}']);
+  test(`the main pages pass an accessibility audit in ${colorScheme}`, async ({ page, client, open, visit }) => {
+    await client.assertQueue("lost", { deadLetterExchange: "missing" });
+    await client.bindQueue("lost", "amq.topic", "#");
+    await fail(client, "lost", ['{"n": 1, "s": "x"}']);
     await page.emulateMedia({ colorScheme });
     await open();
     const audit = async () => {

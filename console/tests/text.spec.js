@@ -6,13 +6,13 @@ const TEXT = `${MARKUP}\u001b[31m\u202e`;
 const SHOWN = `${MARKUP}␛[31m\\u202e`;
 
 test("markup and escapes in names, headers and bodies are shown as text", async ({ page, broker, open, visit }) => {
-  const [channel, name] = [await broker.channel({ name: TEXT }), encodeURIComponent(TEXT)];
-  await channel.assertExchange(TEXT, "fanout");
-  await channel.assertQueue("dead");
-  await channel.bindQueue("dead", TEXT, TEXT);
-  await channel.assertQueue(TEXT, { deadLetterExchange: TEXT });
-  await fail(channel, TEXT, [TEXT, JSON.stringify({ [MARKUP]: MARKUP })], { headers: { [TEXT]: TEXT }, type: TEXT });
-  await channel.consume(TEXT, () => {}, { consumerTag: TEXT });
+  const [client, name] = [await broker.channel({ name: TEXT }), encodeURIComponent(TEXT)];
+  await client.assertExchange(TEXT, "fanout");
+  await client.assertQueue("dead");
+  await client.bindQueue("dead", TEXT, TEXT);
+  await client.assertQueue(TEXT, { deadLetterExchange: TEXT });
+  await fail(client, TEXT, [TEXT, JSON.stringify({ [MARKUP]: MARKUP })], { headers: { [TEXT]: TEXT }, type: TEXT });
+  await client.consume(TEXT, () => {}, { consumerTag: TEXT });
   await broker.api("PUT", `policies/%2F/${name}`, { pattern: "<b>", definition: { "dead-letter-exchange": TEXT } });
   await broker.api("PUT", `vhosts/${name}`, { description: TEXT });
   await broker.addUser(name, [MARKUP]);
@@ -65,8 +65,8 @@ test("the browser enforces the content security policy", async ({ page, open, ex
   expect(color).not.toBe("rgb(255, 0, 0)");
 });
 
-test("a name that a browser would resolve as a path never reaches another queue", async ({ page, channel, open }) => {
-  await channel.assertQueue(".");
+test("a name that a browser would resolve as a path never reaches another queue", async ({ page, client, open }) => {
+  await client.assertQueue(".");
   await open("queues");
   await link(page, ".").click();
   await expect(page.getByText("A browser cannot put the name “.” in an address")).toBeVisible();

@@ -1,7 +1,7 @@
 import { fill } from "./support/broker.js";
 import { button, expect, link, news, row, submit, tab, test } from "./support/fixtures.js";
 
-test("a queue is created, bound, published to and browsed", async ({ page, broker, channel, open }) => {
+test("a queue is created, bound, published to and browsed", async ({ page, broker, client, open }) => {
   await open();
   await button(page, "Create a queue").click();
   await button(page, "Max length").click();
@@ -38,7 +38,7 @@ test("a queue is created, bound, published to and browsed", async ({ page, broke
   expect(await page.getByRole("group", { name: "Body" }).textContent()).toBe(
     '{\n  "id": 9007199254740993,\n  "tags": []\n}',
   );
-  const { fields, properties } = await channel.get("orders/eu #1");
+  const { fields, properties } = await client.get("orders/eu #1");
   expect([fields.redelivered, properties.headers.region, properties.contentType]).toEqual([
     false,
     "eu",
@@ -64,12 +64,12 @@ test("a form that is refused says why, and keeps what was typed", async ({ page,
 test("a purge and a delete say how many messages they affect before they act", async ({
   page,
   broker,
-  channel,
+  client,
   open,
 }) => {
-  await channel.assertQueue("jobs");
-  await fill(channel, "jobs", Array(1201).fill("x"));
-  await channel.get("jobs");
+  await client.assertQueue("jobs");
+  await fill(client, "jobs", Array(1201).fill("x"));
+  await client.get("jobs");
   await open("queues/%2F/jobs");
   const dialog = page.getByRole("dialog");
 
@@ -92,11 +92,11 @@ test("a purge and a delete say how many messages they affect before they act", a
 test("a queue is paused and resumed, and the overview tells of it meanwhile", async ({
   page,
   broker,
-  channel,
+  client,
   open,
   visit,
 }) => {
-  await channel.assertQueue("jobs");
+  await client.assertQueue("jobs");
   await open("queues/%2F/jobs");
   await button(page, "Pause").click();
   await expect(button(page, "Resume")).toBeFocused();
@@ -132,12 +132,12 @@ test("an exchange is created, bound, unbound and deleted", async ({ page, broker
 test("a long list is searched, sorted and paged by the broker, and its address holds all three", async ({
   page,
   broker,
-  channel,
+  client,
   open,
 }) => {
   const queues = Array.from({ length: 3000 }, (_, number) => ({ name: `q-${String(number).padStart(4, "0")}` }));
   await broker.api("POST", "definitions/%2F", { queues });
-  await fill(channel, "q-1234", ["x"]);
+  await fill(client, "q-1234", ["x"]);
   await open("queues");
   const names = page.locator("td.name a");
   await expect(names).toHaveCount(50);
@@ -152,16 +152,16 @@ test("a long list is searched, sorted and paged by the broker, and its address h
   await expect(names.last()).toHaveText("q-1200");
 });
 
-test("the flow marks a loop, and traces where a message would go", async ({ page, channel, open }) => {
-  await channel.assertQueue("work", { deadLetterExchange: "", deadLetterRoutingKey: "wait" });
-  await channel.assertQueue("wait", {
+test("the flow marks a loop, and traces where a message would go", async ({ page, client, open }) => {
+  await client.assertQueue("work", { deadLetterExchange: "", deadLetterRoutingKey: "wait" });
+  await client.assertQueue("wait", {
     deadLetterExchange: "amq.topic",
     deadLetterRoutingKey: "job.again",
     messageTtl: 1000,
   });
-  await channel.assertQueue("audit");
-  await channel.bindQueue("work", "amq.topic", "job.*");
-  await channel.bindQueue("audit", "amq.topic", "audit.#");
+  await client.assertQueue("audit");
+  await client.bindQueue("work", "amq.topic", "job.*");
+  await client.bindQueue("audit", "amq.topic", "audit.#");
   await open("flow");
   await expect(page.getByText("Messages can go round through wait, work.")).toBeVisible();
   await expect(page.locator(".flow .edge.loop")).toHaveCount(3);
@@ -181,11 +181,11 @@ test("the flow marks a loop, and traces where a message would go", async ({ page
 test("a connection is found by its name, and closing it says what is requeued", async ({
   page,
   broker,
-  channel,
+  client,
   open,
 }) => {
-  await channel.assertQueue("jobs");
-  await fill(channel, "jobs", ["a", "b"]);
+  await client.assertQueue("jobs");
+  await fill(client, "jobs", ["a", "b"]);
   const worker = await broker.channel({ name: "resizer" });
   await worker.consume("jobs", () => {}, { consumerTag: "resizer-1" });
   await open("consumers");
@@ -201,10 +201,10 @@ test("a connection is found by its name, and closing it says what is requeued", 
   await expect.poll(async () => (await broker.queue("jobs")).messages_ready).toBe(2);
 });
 
-test("a stream shows its groups' lag, and a group is moved", async ({ page, broker, channel, open }) => {
-  await channel.assertQueue("events", { arguments: { "x-queue-type": "stream" } });
-  await channel.assertQueue("plain");
-  await fill(channel, "events", Array(40).fill("x"));
+test("a stream shows its groups' lag, and a group is moved", async ({ page, broker, client, open }) => {
+  await client.assertQueue("events", { arguments: { "x-queue-type": "stream" } });
+  await client.assertQueue("plain");
+  await fill(client, "events", Array(40).fill("x"));
   await broker.api("PUT", "queues/%2F/events/groups/audit", { offset: 15 });
   await open("streams");
   await expect(page.locator(".lags")).toHaveText("audit25");

@@ -45,7 +45,7 @@ function picture({ start, stepMs, lines }, pointed) {
     svg(
       "svg",
       { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
-      lines.toReversed().map((line) => shapes(line, step * GRID_LINES)),
+      lines.map((line) => shapes(line, step * GRID_LINES)),
     ),
     pointed !== null && [
       svg("line.pointer", { x1: across(pointed), x2: across(pointed), y2: "100%" }),

@@ -5,10 +5,10 @@
 /** A node, or a point at which a long edge crosses a column. @typedef {Point & {column: number, height: number, before: Slot[], after: Slot[]}} Slot */
 /** @typedef {{points: Point[], isBack: boolean}} Course */
 
-export const NODE = { width: 184, height: 46 };
-export const COLUMN_GAP = 116;
+export const NODE = { width: 180, height: 46 };
+export const COLUMN_GAP = 124;
 const ROW_GAP = 12;
-const LANE_GAP = 14;
+const LANE_GAP = 18;
 const SWEEPS = 6;
 
 /** Edges that come earlier are the likelier to run forward. @param {Edge[]} edges */
@@ -70,9 +70,36 @@ function settle(column, side) {
   }
 }
 
-/** Round the underside of the picture. @param {Point} from @param {Point} to @param {number} lane @param {number} nth */
+/** Its top and its bottom. @param {Slot} slot */
+function extent({ y, height }) {
+  return [y - height / 2, y + height / 2];
+}
+
+/**
+ * The edges back to one node share a lane, at the nearest height that is free in all columns on the way.
+ * @param {Edge[]} backward @param {Record<number, Slot>} places @param {Slot[][]} columns
+ */
+function lanesOf(backward, places, columns) {
+  /** @type {Map<Edge, {y: number, nth: number}>} */
+  const lanes = new Map();
+  const taken = columns.map((column) => column.map(extent));
+  for (const [nth, [to, edges]] of [...Map.groupBy(backward, (edge) => edge.to)].entries()) {
+    const passed = taken.slice(places[to].column, Math.max(...edges.map(({ from }) => places[from].column)) + 1);
+    const obstacles = passed.flat();
+    const [y] = obstacles
+      .flatMap(([top, bottom]) => [bottom + LANE_GAP / 2, top - LANE_GAP / 2])
+      .filter((height) => obstacles.every(([top, bottom]) => height < top - 1 || height > bottom + 1))
+      .sort((a, b) => Math.abs(a - places[to].y) - Math.abs(b - places[to].y));
+    for (const column of passed) column.push([y - LANE_GAP / 2, y + LANE_GAP / 2]);
+    const lane = { y, nth };
+    for (const edge of edges) lanes.set(edge, lane);
+  }
+  return lanes;
+}
+
+/** @param {Point} from @param {Point} to @param {number} lane @param {number} nth */
 function wayBack(from, to, lane, nth) {
-  const margin = 18 + (nth % 4) * 6;
+  const margin = 16 + (nth % 3) * 5;
   const [start, end] = [from.x + NODE.width, to.x];
   const [right, left] = [start + margin, end - margin];
   const corners = [
@@ -136,25 +163,22 @@ export function layOut(nodes, edges, top) {
   for (const column of columns) settle(column, "before");
 
   const slots = columns.flat();
-  const highest = Math.min(...slots.map((slot) => slot.y - slot.height / 2));
-  for (const slot of slots) slot.y += top - highest;
-  const bottom = Math.max(...slots.map((slot) => slot.y + slot.height / 2));
-  const lanes = [...new Set(edges.filter((edge) => !chains.has(edge)).map(({ to }) => to))];
+  const lanes = lanesOf(edges.filter((edge) => !chains.has(edge)), places, columns);
+  const heights = [...slots.flatMap(extent), ...[...lanes.values()].flatMap(({ y }) => [y - LANE_GAP / 2, y])];
+  const shift = top - Math.min(...heights);
+  for (const point of [...slots, ...new Set(lanes.values())]) point.y += shift;
   /** @param {Edge} edge @returns {Course} */
   const course = (edge) => {
-    const sides = chains.get(edge)?.flatMap(({ x, y }) => [
-      { x, y },
-      { x: x + NODE.width, y },
-    ]);
-    if (sides) return { points: sides.slice(1, -1), isBack: false };
-    const nth = lanes.indexOf(edge.to);
-    return { points: wayBack(places[edge.from], places[edge.to], bottom + (nth + 1) * LANE_GAP, nth), isBack: true };
+    const lane = lanes.get(edge);
+    if (lane) return { points: wayBack(places[edge.from], places[edge.to], lane.y, lane.nth), isBack: true };
+    const sides = chains.get(edge)?.flatMap(({ x, y }) => [{ x, y }, { x: x + NODE.width, y }]) ?? [];
+    return { points: sides.slice(1, -1), isBack: false };
   };
   return {
     places,
     courses: edges.map(course),
     width: columns.length * (NODE.width + COLUMN_GAP) - COLUMN_GAP,
-    bottom: bottom + lanes.length * LANE_GAP,
+    bottom: Math.max(...heights) + shift,
   };
 }
 

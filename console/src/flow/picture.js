@@ -11,20 +11,23 @@ import { NODE, components, layOut } from "./layout.js";
 /** @typedef {{from: number, to: number, kind: "binding" | "alternate" | "dead_letter", keys: string[], count: number, in_loop: boolean}} FlowEdge */
 /** @typedef {{nodes: FlowNode[], edges: FlowEdge[], omitted: number}} Flow */
 
-const MARGIN = 44;
+const MARGIN = 32;
 const COMPONENT_GAP = 28;
 const LOOSE_GAP = 16;
 const MIN_WIDTH = 4 * (NODE.width + LOOSE_GAP);
 const CORNER = 10;
+const BEND = 44;
+/** Above and below the line. The keys of further edges into one node are in their tooltips. */
+const LABEL_OFFSETS = [-5, 13];
 const KINDS = { binding: "Binding", alternate: "Alternate exchange", dead_letter: "Dead letters" };
 
-/** Curves between columns, and lines across them. @param {Point[]} points */
+/** It bends early between two columns, which leaves a straight stretch for its label. @param {Point[]} points */
 function curves([first, ...rest]) {
   let from = first;
   const steps = rest.map((to) => {
-    const [middle, { y }] = [(from.x + to.x) / 2, from];
+    const { x, y } = from;
     from = to;
-    return `C${middle} ${y} ${middle} ${to.y} ${to.x} ${to.y}`;
+    return `C${x + BEND * 0.6} ${y} ${x + BEND * 0.2} ${to.y} ${x + BEND} ${to.y}H${to.x}`;
   });
   return `M${first.x} ${first.y}${steps.join("")}`;
 }
@@ -41,20 +44,21 @@ function roundedLines(points) {
   return steps.join("");
 }
 
-/** @param {FlowEdge} edge @param {Course} course @param {boolean} isDimmed */
-function drawEdge(edge, { points, isBack }, isDimmed) {
+/** @param {FlowEdge} edge @param {Course} course @param {boolean} isDimmed @param {number | undefined} labelOffset */
+function drawEdge(edge, { points, isBack }, isDimmed, labelOffset) {
   const keys = edge.keys.filter(Boolean);
   const more = edge.kind === "binding" && edge.count > 1 ? ` +${compact(edge.count - 1)}` : "";
-  const label = keys.length > 0 && shorten(keys[0], 17 - more.length) + more;
-  const [from, to] = isBack ? points.slice(2) : points;
+  const label = keys.length > 0 && shorten(keys[0], 15 - more.length) + more;
+  
   const end = points[points.length - 1];
+const anchor = isBack ? points[2] : end;
   return svg(
     `g.edge.${edge.kind}`,
     { class: [edge.in_loop && "loop", isDimmed && "dimmed"].filter(Boolean).join(" ") },
     svg("title", {}, KINDS[edge.kind], keys.length > 0 && `: ${keys.join(", ")}`, edge.in_loop && " (in a loop)"),
     svg("path.course", { d: isBack ? roundedLines(points) : curves(points) }),
     svg("path.arrow", { d: `M${end.x} ${end.y}l-7 -3.5v7z` }),
-    label && svg("text", { x: (from.x + to.x) / 2, y: (from.y + to.y) / 2 }, label),
+    label && labelOffset !== undefined && svg("text", { x: anchor.x - 12, y: anchor.y + labelOffset }, label),
   );
 }
 
@@ -123,10 +127,15 @@ export function flowPicture(vhost, flow, stateOf) {
       loose.push(...component);
       continue;
     }
-    const laid = layOut(component, own, top);
+    component.sort((a, b) => nodes[a].name.localeCompare(nodes[b].name));
+const laid = layOut(component, own, top);
     const isDimmed = (/** @type {FlowEdge} */ { from, to }) =>
       [from, to].some((end) => stateOf(nodes[end]) === "dimmed");
-    shapes[0].push(...own.map((edge, index) => drawEdge(edge, laid.courses[index], isDimmed(edge))));
+    for (const [index, edge] of own.entries()) {
+      const rivals = own.slice(0, index).filter(({ to, keys }) => to === edge.to && keys.some(Boolean));
+      const offset = LABEL_OFFSETS[laid.courses[index].isBack ? 0 : rivals.length];
+      shapes[0].push(drawEdge(edge, laid.courses[index], isDimmed(edge), offset));
+    }
     for (const node of component) addNode(node, laid.places[node]);
     [width, top] = [Math.max(width, laid.width), laid.bottom + COMPONENT_GAP];
   }

@@ -28,7 +28,7 @@ export function plural(value, one, many = `${one}s`) {
 export function bytes(value) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
   const power = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(value, 1)) / 10));
-  return `${TENTHS.format(value / 1024 ** power)} ${units[power]}`;
+  return `${(power === 0 ? WHOLE : TENTHS).format(value / 1024 ** power)} ${units[power]}`;
 }
 
 /** In its two largest units. @param {number} ms */

@@ -149,6 +149,7 @@
  * @property {number} [parked_at]
  * @property {number} [due_at]
  * @property {number} [archived_at]
+ * @property {string} [key]
  */
 
 /**
@@ -193,7 +194,6 @@
  * @property {string} cluster_name
  * @property {{protocol: string, ip_address: string, port: number}[]} listeners
  * @property {MessageStats} message_stats
- * @property {Pick<Queue, "messages" | "messages_ready" | "messages_ready_details" | "messages_unacknowledged">} queue_totals
  * @property {Record<"connections" | "channels" | "consumers" | "exchanges" | "queues", number>} object_totals
  */
 

@@ -35,7 +35,7 @@ export function targetFields(vhost, usual, hint, isRequired = false) {
   return [
     nameField("To queue", "to_queue", () => ["queues", vhost], { placeholder: usual, required: isRequired }, hint),
     textField(
-      "At most, a second",
+      "Messages a second",
       "rate",
       { type: "number", min: 1, placeholder: "As fast as possible" },
       "A limit spares the consumers and what lies behind them.",

@@ -16,8 +16,7 @@ import {
   button,
   card,
   code,
-  emptyState,
-  link,
+  emptyState, inVhost, link,
   linkButton,
   muted,
   notice,
@@ -102,7 +101,7 @@ export async function archivesPage({ signal }) {
 export async function archivePage({ params: { vhost, name }, signal }) {
   const header = pageHeader(name, {
     parent: ["Archive", ["archive"]],
-    about: ["History in ", link(vhost, ["vhosts", vhost])],
+    about: inVhost(vhost),
   });
   return [header, await archiveSearch(signal, vhost, name)];
 }

@@ -11,10 +11,10 @@ import { actionsColumn, numberColumn, vhostColumn } from "../ui/table.js";
 import { notFound } from "../ui/view.js";
 
 /** @import { Child } from "../lib/dom.js" */
-/** @import { BrokerNode, Visit } from "../lib/types.js" */
+/** @import { BrokerNode, Queue, Visit } from "../lib/types.js" */
 /** @import { Icon } from "../ui/icons.js" */
 /** @typedef {{concern: string, kind: string, vhost: string, name: string, messages: number, head_message_age_ms: number}} Finding */
-/** @typedef {{alarm: string | null, concerns: {concern: string, count: number, messages: number, worst: Finding[]}[]}} Attention */
+/** @typedef {{alarm: string | null, backlog: Pick<Queue, "messages_ready" | "messages_ready_details" | "messages_unacknowledged">, concerns: {concern: string, count: number, messages: number, worst: Finding[]}[]}} Attention */
 
 /**
  * @typedef {object} Concern

@@ -49,11 +49,7 @@ function nodeCard(node, cluster) {
     [
       "Free disk",
       disk_free !== undefined &&
-        gauge(
-          `${bytes(disk_free)}, alarm at ${bytes(disk_free_limit)}`,
-          disk_free_limit / disk_free,
-          node.disk_free_alarm,
-        ),
+        status(`${bytes(disk_free)}, alarm at ${bytes(disk_free_limit)}`, node.disk_free_alarm ? "bad" : "good"),
     ],
     ["Open files", fd_used !== undefined && gauge(`${count(fd_used)} of ${count(fd_total)}`, fd_used / fd_total)],
   ]);
@@ -135,7 +131,7 @@ export async function clusterPage({ signal }) {
   ];
   return [
     pageHeader("Cluster", {
-      about: `${cluster_name} · Leveret ${product_version}, for the clients of RabbitMQ ${rabbitmq_version}`,
+      about: `Named ${cluster_name} · version ${product_version}, for the clients of RabbitMQ ${rabbitmq_version}`,
     }),
     view(state, ({ nodes, cluster }) => {
       const listeners = card(cluster ? "Listeners of this node" : "Listeners", listenerTable(overview));

@@ -9,7 +9,7 @@ import { hasTag, user } from "../lib/session.js";
 import { openForm } from "../ui/dialog.js";
 import { textField } from "../ui/fields.js";
 import { listing, vhostPicker } from "../ui/listing.js";
-import { badge, button, card, emptyState, facts, link, muted, pageHeader, status, strong, tiles } from "../ui/parts.js";
+import { badge, button, card, emptyState, facts, fieldList, link, muted, pageHeader, status, strong, tiles } from "../ui/parts.js";
 import { figure, numberColumn, vhostColumn } from "../ui/table.js";
 import { view } from "../ui/view.js";
 import { channelList } from "./channels.js";
@@ -123,7 +123,7 @@ function details(it) {
     ["Largest frame", bytes(it.frame_max)],
   ]);
   /** @param {unknown} value */
-  const shown = (value) => (value && typeof value === "object" ? h("code", {}, plain(value)) : plain(value));
+  const shown = (value) => (value && typeof value === "object" ? fieldList({ ...value }) : plain(value));
   const client = facts(Object.entries(it.client_properties).map(([name, value]) => [name, shown(value)]));
   return h("div.columns", {}, card("Details", own), card("What the client says of itself", client));
 }
@@ -137,7 +137,7 @@ export async function connectionPage({ params: { name }, signal }) {
   const top = (it) => [
     pageHeader(it.user_provided_name || name, {
       parent: ["Connections", ["connections"]],
-      about: [stateOf(it), libraryOf(it)],
+      about: [stateOf(it), libraryOf(it) && ` · ${libraryOf(it)}`],
       actions: button("Close", () => closeConnection(it), {
         icon: "close",
         kind: "danger",

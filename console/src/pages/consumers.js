@@ -1,5 +1,6 @@
 // Consumers: all of them, or those of a queue or a channel.
 
+import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { hasTag, inChosenVhost, user } from "../lib/session.js";
 import { listing, vhostPicker } from "../ui/listing.js";
@@ -26,8 +27,7 @@ function columns() {
       kind: "name",
       sort: "consumer_tag",
       cell: (it) => [
-        it.consumer_tag,
-        !it.ack_required && badge("no acks", "warn"),
+        h("span", {}, it.consumer_tag), !it.ack_required && badge("no acks", "warn"),
         it.exclusive && badge("exclusive"),
         fieldList(it.arguments),
       ],

@@ -5,12 +5,13 @@ import { deleteExchange } from "../forms/exchange.js";
 import { publish } from "../forms/publish.js";
 import { href } from "../lib/address.js";
 import { get } from "../lib/api.js";
+import { h } from "../lib/dom.js";
 import { compact, count, rate, rateOf } from "../lib/format.js";
 import { Live } from "../lib/live.js";
 import { without } from "../lib/session.js";
 import { messageBrowser } from "../messages/browser.js";
 import { failureSummary } from "../messages/summary.js";
-import { badge, button, card, exchangeLink, facts, fieldList, link, notice, pageHeader, tiles } from "../ui/parts.js";
+import { badge, button, card, exchangeLink, facts, fieldList, inVhost, link, notice, pageHeader, tiles } from "../ui/parts.js";
 import { tabbed } from "../ui/tabs.js";
 import { view } from "../ui/view.js";
 import { bindingList } from "./bindings.js";
@@ -36,14 +37,12 @@ function summary(exchange, path) {
       to: href([...path, "failures"], { state: "parked" }),
     },
   ];
-  return [
-    tiles([
+  return h("div.columns", {}, tiles([
       { label: "In", value: rate(rateOf(exchange, "publish_in")), note: "published to it" },
       { label: "Out", value: rate(rateOf(exchange, "publish_out")), note: "copies put into queues" },
       ...(delayed === undefined ? [] : held),
     ]),
-    settings.hasChildNodes() && card(null, settings),
-  ];
+    settings.hasChildNodes() && card(null, settings));
 }
 
 /** @param {Exchange} exchange @param {Rights} rights */
@@ -52,7 +51,7 @@ function header(exchange, rights) {
   const isBuiltIn = name === "" || name.startsWith("amq.");
   return pageHeader(name || "(default)", {
     parent: ["Exchanges", ["exchanges"]],
-    about: ["Exchange in ", link(vhost, ["vhosts", vhost]), badge(exchange.type, "info"), exchangeBadges(exchange)],
+    about: [inVhost(vhost), badge(exchange.type, "info"), exchangeBadges(exchange)],
     actions: [
       button("Publish", () => publish(vhost, { exchange: name }), {
         icon: "send",

@@ -15,19 +15,20 @@ import { attentionList } from "./attention.js";
 import { trend } from "./queues.js";
 
 /** @import { BrokerNode, Overview, Page, Queue, Visit } from "../lib/types.js" */
+/** @import { Attention } from "./attention.js" */
 /** @import { Column } from "../ui/table.js" */
 
 const TOP = 5;
 
-/** @param {AbortSignal} signal @returns {Promise<[Overview, import("./attention.js").Attention, BrokerNode[]]>} */
+/** @param {AbortSignal} signal @returns {Promise<[Overview, Attention, BrokerNode[]]>} */
 function loadState(signal) {
   const nodes = hasTag("monitoring") ? get(["nodes"], {}, signal) : [];
   return Promise.all([get(["overview"], {}, signal), get(["attention"], {}, signal), nodes]);
 }
 
-/** @param {Overview} overview */
-function figures(overview) {
-  const { queue_totals: held, object_totals: objects } = overview;
+/** @param {Overview} overview @param {Attention} attention */
+function figures(overview, { backlog: held }) {
+const objects = overview.object_totals;
   return tiles([
     {
       label: "Published",
@@ -83,12 +84,12 @@ function firstSteps({ listeners }) {
   return card(null, emptyState("queue", "The broker is ready for its first queue", advice, start));
 }
 
-/** @param {AbortSignal} signal @param {string} title @param {Column<Queue>[]} columns The first is what counts. */
-function topQueues(signal, title, columns) {
+/** @param {AbortSignal} signal @param {string} title @param {Column<Queue>[]} columns The first is what counts. @param {string} [type] */
+function topQueues(signal, title, columns, type) {
   const { sort } = columns[0];
   /** @type {Live<Page<Queue>>} */
   const top = new Live(signal, (attempt) =>
-    get(["queues"], { page: 1, page_size: TOP, sort, sort_reverse: true }, attempt),
+    get(["queues"], { page: 1, page_size: TOP, type, sort, sort_reverse: true }, attempt),
   );
   /** @type {Column<Queue>} */
   const name = { title: "Queue", kind: "name", cell: (queue) => queueLink(queue.vhost, queue.name) };
@@ -108,11 +109,11 @@ export async function overviewPage({ signal }) {
   const state = new Live(signal, loadState);
   const [{ cluster_name, product_version }] = await state.first();
   return [
-    pageHeader("Overview", { about: `${cluster_name} · Leveret ${product_version}` }),
+    pageHeader("Overview", { about: `Cluster ${cluster_name} · version ${product_version}` }),
     view(state, ([overview, attention, nodes]) => [
       attentionList(attention, nodes),
       overview.object_totals.queues === 0 && firstSteps(overview),
-      figures(overview),
+      figures(overview, attention),
     ]),
     historyCard(signal, ["history"]),
     h(
@@ -120,8 +121,7 @@ export async function overviewPage({ signal }) {
       {},
       topQueues(signal, "Deepest queues", [
         numberColumn("Ready", "messages_ready"),
-        numberColumn("Consumers", "consumers"),
-      ]),
+        numberColumn("Consumers", "consumers")], "classic,quorum"),
       topQueues(signal, "Busiest queues", [rateColumn("In", "publish"), rateColumn("Out", "deliver_get")]),
     ),
   ];

@@ -10,7 +10,7 @@ import { without } from "../lib/session.js";
 import { messageBrowser } from "../messages/browser.js";
 import { STATES } from "../messages/selection.js";
 import { failureSummary } from "../messages/summary.js";
-import { button, card, link, pageHeader } from "../ui/parts.js";
+import { button, card, inVhost, pageHeader } from "../ui/parts.js";
 import { tabbed } from "../ui/tabs.js";
 import { act } from "../ui/toast.js";
 import { view } from "../ui/view.js";
@@ -71,7 +71,7 @@ export async function queuePage({ params: { vhost, name, tab = "" }, signal }) {
   const header = (queue) =>
     pageHeader(name, {
       parent: ["Queues", ["queues"]],
-      about: ["Queue in ", link(vhost, ["vhosts", vhost]), queueBadges(queue)],
+      about: [inVhost(vhost), queueBadges(queue)],
       actions: actions(queue, rights, onDefaultExchange),
     });
   const tabs = await tabbed(live, path, tab, [

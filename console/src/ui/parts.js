@@ -177,3 +177,8 @@ export function switcher(look, name, choices) {
 export function strong(text) {
   return h("strong", {}, text);
 }
+
+/** @param {string} vhost */
+export function inVhost(vhost) {
+  return link(`Virtual host ${vhost}`, ["vhosts", vhost]);
+}

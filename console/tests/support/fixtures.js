@@ -15,7 +15,7 @@ export const test = base.extend({
     await broker.stop();
   },
 
-  channel: async ({ broker }, use) => use(await broker.channel()),
+  client: async ({ broker }, use) => use(await broker.channel()),
 
   /** A test that provokes a refusal adds a pattern for the browser's note of it. */
   // eslint-disable-next-line no-empty-pattern -- Playwright reads the pattern to learn what a fixture needs.
