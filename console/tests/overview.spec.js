@@ -12,10 +12,10 @@ test("the overview leads with what needs attention, and follows it live", async 
     await client.assertQueue(name);
     await fill(client, name, ["x"]);
   }
+  await expect(attention).toContainText("1 parked message");
   await broker.api("PUT", "node-limits", { disk_free_limit: "1000000GB" });
   await expect(attention.getByRole("listitem")).toContainText([
     "Publishers are blocked: low on disk",
-    "1 parked message",
     "5 queues without consumers",
   ]);
   await link(attention, "2 more").click();

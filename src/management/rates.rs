@@ -27,6 +27,7 @@ pub struct Sample {
     pub counts: HashMap<Id, Counts>,
     /// Of queues: all their messages, the ready and the unacknowledged.
     pub depths: HashMap<Id, [u64; 3]>,
+    /// Their sums, without streams, as what those retain is no backlog.
     pub vhost_depths: HashMap<Box<str>, [u64; 3]>,
     /// Of queues: how many dead letters the storm brake has held back.
     pub braked: HashMap<Id, u64>,
@@ -115,7 +116,9 @@ impl Sample {
             let mut sums = [0; 3];
             for queue in vhost.queues() {
                 let stats = queue.stats(now);
-                sums = std::array::from_fn(|index| sums[index] + stats.depths()[index]);
+                if !queue.is_stream() {
+                    sums = std::array::from_fn(|index| sums[index] + stats.depths()[index]);
+                }
                 if stats.fates.braked > 0 {
                     sample.braked.insert(queue.id, stats.fates.braked);
                 }

@@ -163,7 +163,11 @@ export function layOut(nodes, edges, top) {
   for (const column of columns) settle(column, "before");
 
   const slots = columns.flat();
-  const lanes = lanesOf(edges.filter((edge) => !chains.has(edge)), places, columns);
+  const lanes = lanesOf(
+    edges.filter((edge) => !chains.has(edge)),
+    places,
+    columns,
+  );
   const heights = [...slots.flatMap(extent), ...[...lanes.values()].flatMap(({ y }) => [y - LANE_GAP / 2, y])];
   const shift = top - Math.min(...heights);
   for (const point of [...slots, ...new Set(lanes.values())]) point.y += shift;
@@ -171,7 +175,11 @@ export function layOut(nodes, edges, top) {
   const course = (edge) => {
     const lane = lanes.get(edge);
     if (lane) return { points: wayBack(places[edge.from], places[edge.to], lane.y, lane.nth), isBack: true };
-    const sides = chains.get(edge)?.flatMap(({ x, y }) => [{ x, y }, { x: x + NODE.width, y }]) ?? [];
+    const sides =
+      chains.get(edge)?.flatMap(({ x, y }) => [
+        { x, y },
+        { x: x + NODE.width, y },
+      ]) ?? [];
     return { points: sides.slice(1, -1), isBack: false };
   };
   return {

@@ -49,9 +49,9 @@ function drawEdge(edge, { points, isBack }, isDimmed, labelOffset) {
   const keys = edge.keys.filter(Boolean);
   const more = edge.kind === "binding" && edge.count > 1 ? ` +${compact(edge.count - 1)}` : "";
   const label = keys.length > 0 && shorten(keys[0], 15 - more.length) + more;
-  
+
   const end = points[points.length - 1];
-const anchor = isBack ? points[2] : end;
+  const anchor = isBack ? points[2] : end;
   return svg(
     `g.edge.${edge.kind}`,
     { class: [edge.in_loop && "loop", isDimmed && "dimmed"].filter(Boolean).join(" ") },
@@ -128,7 +128,7 @@ export function flowPicture(vhost, flow, stateOf) {
       continue;
     }
     component.sort((a, b) => nodes[a].name.localeCompare(nodes[b].name));
-const laid = layOut(component, own, top);
+    const laid = layOut(component, own, top);
     const isDimmed = (/** @type {FlowEdge} */ { from, to }) =>
       [from, to].some((end) => stateOf(nodes[end]) === "dimmed");
     for (const [index, edge] of own.entries()) {

@@ -54,7 +54,7 @@ function details(vhost, message, actions) {
     ["Exchange", message.exchange || muted("(default)")],
     ["Routing key", code(message.routing_key)],
     ["Key", message.key && code(message.key)],
-["Failed in", message.origin && queueLink(vhost, message.origin)],
+    ["Failed in", message.origin && queueLink(vhost, message.origin)],
     ["Entered", when(message.entered_at ?? message.archived_at)],
     ["Parked", when(message.parked_at)],
     ["Due", when(message.due_at)],

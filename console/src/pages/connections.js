@@ -9,7 +9,20 @@ import { hasTag, user } from "../lib/session.js";
 import { openForm } from "../ui/dialog.js";
 import { textField } from "../ui/fields.js";
 import { listing, vhostPicker } from "../ui/listing.js";
-import { badge, button, card, emptyState, facts, fieldList, link, muted, pageHeader, status, strong, tiles } from "../ui/parts.js";
+import {
+  badge,
+  button,
+  card,
+  emptyState,
+  facts,
+  fieldList,
+  link,
+  muted,
+  pageHeader,
+  status,
+  strong,
+  tiles,
+} from "../ui/parts.js";
 import { figure, numberColumn, vhostColumn } from "../ui/table.js";
 import { view } from "../ui/view.js";
 import { channelList } from "./channels.js";

@@ -27,7 +27,8 @@ function columns() {
       kind: "name",
       sort: "consumer_tag",
       cell: (it) => [
-        h("span", {}, it.consumer_tag), !it.ack_required && badge("no acks", "warn"),
+        h("span", {}, it.consumer_tag),
+        !it.ack_required && badge("no acks", "warn"),
         it.exclusive && badge("exclusive"),
         fieldList(it.arguments),
       ],

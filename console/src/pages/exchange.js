@@ -11,7 +11,19 @@ import { Live } from "../lib/live.js";
 import { without } from "../lib/session.js";
 import { messageBrowser } from "../messages/browser.js";
 import { failureSummary } from "../messages/summary.js";
-import { badge, button, card, exchangeLink, facts, fieldList, inVhost, link, notice, pageHeader, tiles } from "../ui/parts.js";
+import {
+  badge,
+  button,
+  card,
+  exchangeLink,
+  facts,
+  fieldList,
+  inVhost,
+  link,
+  notice,
+  pageHeader,
+  tiles,
+} from "../ui/parts.js";
 import { tabbed } from "../ui/tabs.js";
 import { view } from "../ui/view.js";
 import { bindingList } from "./bindings.js";
@@ -37,12 +49,16 @@ function summary(exchange, path) {
       to: href([...path, "failures"], { state: "parked" }),
     },
   ];
-  return h("div.columns", {}, tiles([
+  return h(
+    "div.columns",
+    {},
+    tiles([
       { label: "In", value: rate(rateOf(exchange, "publish_in")), note: "published to it" },
       { label: "Out", value: rate(rateOf(exchange, "publish_out")), note: "copies put into queues" },
       ...(delayed === undefined ? [] : held),
     ]),
-    settings.hasChildNodes() && card(null, settings));
+    settings.hasChildNodes() && card(null, settings),
+  );
 }
 
 /** @param {Exchange} exchange @param {Rights} rights */

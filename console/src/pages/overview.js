@@ -28,7 +28,7 @@ function loadState(signal) {
 
 /** @param {Overview} overview @param {Attention} attention */
 function figures(overview, { backlog: held }) {
-const objects = overview.object_totals;
+  const objects = overview.object_totals;
   return tiles([
     {
       label: "Published",
@@ -119,9 +119,12 @@ export async function overviewPage({ signal }) {
     h(
       "div.columns",
       {},
-      topQueues(signal, "Deepest queues", [
-        numberColumn("Ready", "messages_ready"),
-        numberColumn("Consumers", "consumers")], "classic,quorum"),
+      topQueues(
+        signal,
+        "Deepest queues",
+        [numberColumn("Ready", "messages_ready"), numberColumn("Consumers", "consumers")],
+        "classic,quorum",
+      ),
       topQueues(signal, "Busiest queues", [rateColumn("In", "publish"), rateColumn("Out", "deliver_get")]),
     ),
   ];

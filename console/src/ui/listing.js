@@ -121,7 +121,9 @@ export function vhostPicker({ only } = {}) {
       "select",
       { "aria-label": "Virtual host", "data-focus": "vhost", onchange: (event) => choose(event.target.value) },
       !only && h("option", { value: "" }, "All virtual hosts"),
-      user.vhosts.map((name) => h("option", { value: name, selected: name === chosen }, only ? `Virtual host ${name}` : name)),
+      user.vhosts.map((name) =>
+        h("option", { value: name, selected: name === chosen }, only ? `Virtual host ${name}` : name),
+      ),
     )
   );
 }

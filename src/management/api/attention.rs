@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::prelude::*;
-use crate::arguments::QueueType;
+
 use crate::broker::{Queue, Vhost};
 use crate::management::flow::Flow;
 use crate::management::history::{RATES, Range};
-use crate::management::rates::Baseline;
+use crate::management::rates::{Baseline, Depths};
 use crate::queue::QueueStats;
 
 /// How many of a concern's queues the summary names.
@@ -57,6 +57,8 @@ struct Finding {
 struct Attention {
     /// Why publishers are blocked.
     alarm: Option<&'static str>,
+    /// The sums over all queues but streams.
+    backlog: Depths,
     concerns: Vec<ConcernView>,
 }
 
@@ -86,7 +88,10 @@ fn summary(call: &Call, (): ()) -> Reply<Json<Attention>> {
         view.messages += finding.messages;
         view.worst.extend((view.count <= NAMED).then_some(finding));
     }
+    let mut queues: Vec<_> = call.vhosts()?.iter().flat_map(|it| it.queues()).collect();
+    queues.retain(|queue| !queue.is_stream());
     call.item(&Attention {
+        backlog: call.baseline().depths_of(&queues),
         alarm: call.node.alarms.resources().alarm(),
         concerns: concerns.into_values().collect(),
     })
@@ -132,7 +137,7 @@ fn examine(call: &Call, baseline: &Baseline, vhost: &Vhost, findings: &mut Vec<F
         }
         let concern = match stats.consumers {
             _ if stats.is_paused => Concern::Paused,
-            _ if stats.ready == 0 || queue.definition.kind == QueueType::Stream => continue,
+            _ if stats.ready == 0 || queue.is_stream() => continue,
             0 if is_a_timer(&queue) => continue,
             0 if is_named_for_errors(name) || dead_letter_queues.contains(&queue.id) => {
                 Concern::DeadLetters

@@ -172,9 +172,8 @@ pub fn find_to(call: &Call, right: Right) -> Reply<(Arc<Vhost>, Arc<Queue>)> {
 
 #[derive(Deserialize, JsonSchema)]
 struct Kind {
-    /// `classic`, `quorum` or `stream`.
-    #[schemars(with = "Option<String>")]
-    r#type: Option<QueueType>,
+    /// Keeps these types, with commas between them.
+    r#type: Option<String>,
 }
 
 fn list(call: &Call, Query(kind): Query<Kind>) -> Reply<Listing<QueueView>> {
@@ -182,7 +181,11 @@ fn list(call: &Call, Query(kind): Query<Kind>) -> Reply<Listing<QueueView>> {
     let queues = vhosts
         .iter()
         .flat_map(|vhost| by_name(vhost).into_iter().map(move |queue| (vhost, queue)));
-    let is_wanted = |queue: &Queue| kind.r#type.is_none_or(|it| it == queue.definition.kind);
+    let types = (kind.r#type.iter().flat_map(|names| names.split(',')))
+        .map(QueueType::named)
+        .collect::<Option<Vec<_>>>()
+        .ok_or_else(|| ApiError::bad_field("type", "expected classic, quorum or stream"))?;
+    let is_wanted = |queue: &Queue| types.is_empty() || types.contains(&queue.definition.kind);
     call.list_sorting(
         queues.filter(|(_, queue)| is_wanted(queue)).collect(),
         |(_, queue)| queue.name().into(),
