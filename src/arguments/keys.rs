@@ -136,6 +136,7 @@ pub fn queue_arguments() -> impl Iterator<Item = &'static Key> {
 pub const QUEUE_TYPE: &str = "x-queue-type";
 pub const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
 pub const DEAD_LETTER_ROUTING_KEY: &str = "x-dead-letter-routing-key";
+pub const FILTER_SIZE: &str = "x-stream-filter-size-bytes";
 pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
 /// In the order in which a declare reports a bad or a different value.
@@ -185,7 +186,7 @@ pub static KEYS: &[Key] = {
 
         policy_key(ALTERNATE_EXCHANGE, TEXT),
         policy_key("target-group-size", COUNT).operator().skips(&[Classic, Stream]).inert(),
-        policy_key("stream-filter-size-bytes", COUNT).inert(),
+        
         policy_key("federation-upstream", TEXT).inert(),
         policy_key("federation-upstream-set", TEXT).inert(),
         policy_key("ha-mode", TEXT).operator().skips(MIRRORING).inert(),

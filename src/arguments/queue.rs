@@ -9,11 +9,12 @@ use super::archive::ArchiveSettings;
 use super::equivalence::{check_argument, check_equivalent};
 use super::exchange::KeyCache;
 use super::keys::{
-    DEAD_LETTER_EXCHANGE, DEAD_LETTER_ROUTING_KEY, Declared, Key, QUEUE_TYPE, queue_arguments,
+    DEAD_LETTER_EXCHANGE, DEAD_LETTER_ROUTING_KEY, Declared, FILTER_SIZE, Key, QUEUE_TYPE,
+    queue_arguments,
 };
 use super::reader::{Reader, boolean, non_negative, string};
 use super::retry::Retry;
-use super::rules::{is_at_least_once, optional_limit, overflow, priority, queue_type};
+use super::rules::{filter_size, is_at_least_once, optional_limit, overflow, priority, queue_type};
 use super::{Retention, Sources, nearest};
 use crate::error::AmqpError;
 
@@ -210,6 +211,9 @@ pub fn check_queue_arguments(
         if key.refused_by.contains(&kind) {
             reader.refuse(&[key.argument], kind)?;
         }
+    }
+    if kind == QueueType::Stream {
+        reader.read(FILTER_SIZE, filter_size)?;
     }
     if arguments.get(DEAD_LETTER_ROUTING_KEY).is_some()
         && arguments.get(DEAD_LETTER_EXCHANGE).is_none()

@@ -95,6 +95,13 @@ fn positive(value: Value) -> Checked<u64> {
         .ok_or_else(|| "{value_zero,0}".into())
 }
 
+pub fn filter_size(value: Value) -> Checked<()> {
+    match integer(value)? {
+        16..=255 => Ok(()),
+        _ => Err(unsupported("filter size", value)),
+    }
+}
+
 fn segment_size(value: Value) -> Checked<()> {
     match non_negative(value)? {
         ..=3_000_000_000 => Ok(()),

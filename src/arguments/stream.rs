@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use leveret_codec::Value;
 
-use super::Sources;
 use super::duration::age;
 use super::reader::{Checked, Reader, integer, non_negative, string};
+use super::{QueueType, Sources};
 use crate::clock::Millis;
 use crate::error::AmqpError;
 
@@ -104,6 +104,7 @@ pub struct Reading {
 impl Reading {
     /// As in RabbitMQ, a filter of another type than string or array is no filter.
     pub(super) fn read(reader: &Reader) -> Result<Self, AmqpError> {
+        reader.refuse(&["x-priority"], QueueType::Stream)?;
         let values = match reader.arguments.get(FILTER) {
             Some(Value::String(value)) => Some(vec![value.into()]),
             Some(Value::Array(values)) => {

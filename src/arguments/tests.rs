@@ -154,6 +154,25 @@ fn arguments_of_other_queue_types_are_refused() {
 }
 
 #[test]
+fn a_stream_takes_retention_and_refuses_what_would_remove_messages_otherwise() {
+    let stream = |name, value| queue(&[("x-queue-type", "stream".into()), (name, value)]);
+    let age_ms = |text: &'static str| stream("x-max-age", text.into()).ok()?.stream?.max_age_ms;
+    assert_eq!(age_ms("2M"), Some(2 * 30 * 86_400_000));
+    assert_eq!(age_ms("2m"), Some(120_000));
+    assert_eq!(age_ms("99999999999999999999Y"), Some(u64::MAX));
+    for bad in ["", "D", "7", "7d", "0s", "-1s", "+1s", " 1s", "1.5h"] {
+        assert_eq!(age_ms(bad), None, "{bad}");
+    }
+    assert_eq!(
+        stream("x-expires", Value::I8(1)),
+        refused("invalid arg 'x-expires' for Q of queue type rabbit_stream_queue")
+    );
+    assert!(stream("x-stream-max-segment-size-bytes", Value::I64(3_000_000_001)).is_err());
+    assert!(stream("x-stream-filter-size-bytes", Value::I8(15)).is_err());
+    assert!(stream("x-stream-filter-size-bytes", Value::I8(16)).is_ok());
+}
+
+#[test]
 fn a_misspelt_argument_and_an_ignored_value_are_explained() {
     let arguments = table(&[
         ("x-mesage-ttl", Value::I8(1)),

@@ -9,6 +9,8 @@ mod http;
 mod inbox;
 mod message;
 mod process;
+#[allow(dead_code, reason = "only some test binaries use streams")]
+pub mod stream;
 mod wire;
 
 pub use anyhow::{Context, Result};

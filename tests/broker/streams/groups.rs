@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use futures_util::stream::select_all;
 use futures_util::{FutureExt, StreamExt};
+use serde_json::json;
 
-use super::{OFFSET, Reader, offset};
 use crate::management::Http;
+use crate::support::stream::{OFFSET, Reader, offset};
 use crate::support::*;
 
 /// With messages 0 to 9.
@@ -99,6 +100,20 @@ async fn a_recover_reads_the_unsettled_again() -> Result<()> {
         .basic_recover(BasicRecoverOptions { requeue: true })
         .await?;
     reader.expect_only(4..10).await
+}
+
+#[tokio::test]
+async fn a_paused_stream_keeps_its_readers_waiting() -> Result<()> {
+    let (broker, client, stream) = stream().await?;
+    let (api, path) = (
+        Http::guest(broker.http_addr()?),
+        format!("queues/%2F/{stream}"),
+    );
+    api.put(&format!("{path}/pause"), json!({})).await?;
+    let mut reader = client.join(&stream, 100).await?;
+    reader.inbox.expect_silence().await?;
+    api.put(&format!("{path}/resume"), json!({})).await?;
+    reader.expect_only(0..10).await
 }
 
 #[tokio::test]

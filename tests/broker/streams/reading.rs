@@ -2,7 +2,8 @@
 
 use futures_util::future::try_join_all;
 
-use super::{OFFSET, next_second, offset};
+use super::next_second;
+use crate::support::stream::{OFFSET, offset};
 use crate::support::*;
 
 async fn on_disk() -> Result<(TestBroker, Client)> {
@@ -179,6 +180,7 @@ async fn bad_consumer_arguments_are_refused() -> Result<()> {
         (&stream, table! { "x-stream-group" => "" }),
         (&stream, table! { "x-stream-group" => 1 }),
         (&stream, table! { "x-stream-group" => &*"g".repeat(256) }),
+        (&stream, table! { "x-priority" => 1 }),
         (&queue, table! { "x-stream-group" => "g" }),
     ] {
         assert_eq!(error_code(client.reader(name, 1, arguments).await)?, 406);

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use super::offset;
 use crate::management::Http;
+use crate::support::stream::offset;
 use crate::support::*;
 
 const SEGMENT: &str = "x-stream-max-segment-size-bytes";
