@@ -12,6 +12,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::group::{Receipt, Sealed};
+use super::jobs::{Redriven, Verdict};
 use super::queue::Locked;
 use super::remote::{Consignment, Request};
 use super::{Node, Queue, Ticket};
@@ -39,6 +40,8 @@ pub(super) enum Shipment {
         are_only_copies: bool,
         data: Bytes,
     },
+    Redriven(Redriven),
+    Verdict(Verdict),
 }
 
 /// The shards that an outbox leads from and to.
@@ -167,7 +170,16 @@ impl Node {
     /// For shipments to a node that no longer has any queue.
     fn take_back(self: &Arc<Self>, here: Shard, shipments: &[(u64, Bytes)]) {
         for (_, bytes) in shipments {
-            if let Ok(Shipment::Deliver(Some(source), consignment)) = store::decode(&mut &bytes[..])
+            let shipment = store::decode(&mut &bytes[..]);
+            if let Ok(Shipment::Redriven(redriven)) = &shipment {
+                let verdict = redriven.verdict(|_| true);
+                if let Some(source) = self.shards().queue(verdict.source) {
+                    self.with_queue(&source, self.clock.now(), |state, context| {
+                        verdict.carry_out(state, context)
+                    });
+                }
+            }
+            if let Ok(Shipment::Deliver(Some(source), consignment)) = shipment
                 && let Some(source) = self
                     .shards()
                     .queue(source)
@@ -232,7 +244,9 @@ impl Node {
                         }
                     });
                 }
-                refusal @ Shipment::Refused { source, .. } => {
+                Shipment::Redriven(redriven) => redriven.arrive(self, &back, *number),
+                refusal @ (Shipment::Refused { source, .. }
+                | Shipment::Verdict(Verdict { source, .. })) => {
                     let origin = self.shards().queue(source);
                     self.with_queues(origin.iter().chain([&back]), now, |locked, context| {
                         if is_new(locked, context)
@@ -295,6 +309,7 @@ impl Shipment {
             } if is_here => {
                 state.keep_refused(data, *target, *are_only_copies, origin.is_store(), context)
             }
+            Self::Verdict(verdict) => verdict.carry_out(state, context),
             _ => self.enter(state, context),
         }
     }

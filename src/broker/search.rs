@@ -8,6 +8,7 @@ use leveret_codec::{Properties, Value};
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
+use super::queue::Slot;
 use super::{Exchange, Node, Queue};
 use crate::access::Resource;
 use crate::death::Failure;
@@ -51,6 +52,7 @@ pub struct Match<'a> {
 pub struct Scanner {
     node: Arc<Node>,
     queue: Arc<Queue>,
+    reign: Option<u64>,
     scan: Scan,
 }
 
@@ -58,6 +60,8 @@ pub struct Scanner {
 pub enum ScanError {
     #[error("it has been deleted")]
     Deleted,
+    #[error("another node has the lead of it now; try again")]
+    Moved,
     #[error("the broker is stopping")]
     Stopping,
     #[error(transparent)]
@@ -87,8 +91,9 @@ impl Holder {
         }
     }
 
-    pub fn is_deleted(&self) -> bool {
-        self.queue.slot.lock().state.is_deleted()
+    /// Fails unless this node looks after it. The answer differs once it has lost the lead.
+    pub fn reign(&self) -> Result<Option<u64>, ScanError> {
+        reign_of(&self.queue, &self.queue.slot.lock())
     }
 
     pub fn scope(&self, node: &Node, stage: Stage) -> Scope {
@@ -98,16 +103,32 @@ impl Holder {
 
     fn failure<'a>(&'a self, message: &Message, properties: &Properties<'a>) -> Failure<'a> {
         let told = || Failure::told_by(properties.headers.unwrap_or_default());
-        let reason = match message.note().map(|note| note.purpose) {
-            Some(Purpose::Parked(reason)) => park_reason_name(reason),
-            Some(Purpose::DeadLetter { reason, .. }) => reason.name(),
-            Some(Purpose::Redeliver { .. } | Purpose::Resend(_)) | None => return told(),
+        let Some(reason) = noted_reason(message) else {
+            return told();
         };
         let mut failure = Failure::at(self.queue.name(), reason);
         if self.is_exchange {
             failure.origin = told().origin;
         }
         failure
+    }
+}
+
+fn reign_of(queue: &Queue, slot: &Slot) -> Result<Option<u64>, ScanError> {
+    let reign = slot.reign.as_ref().filter(|reign| !reign.is_over());
+    match reign {
+        _ if slot.state.is_deleted() => Err(ScanError::Deleted),
+        None if !queue.is_direct => Err(ScanError::Moved),
+        _ => Ok(reign.map(|reign| reign.id)),
+    }
+}
+
+/// Why a message failed in the queue that still holds it.
+pub(super) fn noted_reason(message: &Message) -> Option<&'static str> {
+    match message.note()?.purpose {
+        Purpose::Parked(reason) => Some(park_reason_name(reason)),
+        Purpose::DeadLetter { reason, .. } => Some(reason.name()),
+        Purpose::Redeliver { .. } | Purpose::Resend(_) => None,
     }
 }
 
@@ -164,6 +185,7 @@ impl Matcher {
         Scanner {
             node: node.clone(),
             queue: self.holder.queue.clone(),
+            reign: self.holder.reign().unwrap_or_default(),
             scan,
         }
     }
@@ -208,8 +230,8 @@ impl Scanner {
         if node.stopping.is_cancelled() {
             return Err(ScanError::Stopping);
         }
-        if slot.state.is_deleted() {
-            return Err(ScanError::Deleted);
+        if reign_of(&self.queue, &slot)? != self.reign {
+            return Err(ScanError::Moved);
         }
         let plan = self.scan.plan(&slot.state, node.clock.now());
         drop(slot);

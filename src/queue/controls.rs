@@ -61,6 +61,8 @@ pub enum JobKind {
 pub struct JobProgress {
     pub done: u64,
     pub skipped: u64,
+    /// Sent to another shard, and neither done nor skipped until that has answered.
+    pub under_way: u64,
     pub total: u64,
     /// Where to go on from, encoded as the task is. Empty at first.
     pub cursor: Vec<u8>,

@@ -373,31 +373,43 @@ impl State {
         backlog.brake = home.brake;
         backlog.fates += home.fates;
         for (place, draft) in home.drafts {
-            let (payload, summary) = draft.finish(&context.store.memory, 1);
-            let Some((lane, persistent)) = place else {
-                backlog.delay(&payload, context);
-                let purges = backlog.stored.purges;
-                backlog.follow_keys(&payload, true, context, |_, message| {
-                    let is_retry = matches!(message.note()?.purpose, Purpose::Redeliver { .. });
-                    is_retry.then_some(Life::Waiting {
-                        due: message.due?,
-                        purges,
-                    })
-                });
-                continue;
-            };
-            let first_seq = backlog
-                .enqueue(lane, (&payload, summary), persistent, context)
-                .first_seq;
-            if !is_parking(lane) {
-                backlog.follow_keys(&payload, persistent, context, |index, _| {
-                    Some(Life::Message {
-                        seq: first_seq + index,
-                        lane,
-                    })
-                });
-            }
+            backlog.keep_draft(place, draft, context);
         }
         self.wake_getters();
+    }
+}
+
+impl Backlog {
+    /// For messages that the queue has held before, which no limit applies to. They go to a lane,
+    /// with whether they are persistent, or else to the timetable.
+    pub(super) fn keep_draft(
+        &mut self,
+        place: Option<(u16, bool)>,
+        draft: Draft,
+        context: &mut Context,
+    ) {
+        let (payload, summary) = draft.finish(&context.store.memory, 1);
+        let Some((lane, persistent)) = place else {
+            self.delay(&payload, context);
+            let purges = self.stored.purges;
+            return self.follow_keys(&payload, true, context, |_, message| {
+                let is_retry = matches!(message.note()?.purpose, Purpose::Redeliver { .. });
+                is_retry.then_some(Life::Waiting {
+                    due: message.due?,
+                    purges,
+                })
+            });
+        };
+        let first_seq = self
+            .enqueue(lane, (&payload, summary), persistent, context)
+            .first_seq;
+        if !is_parking(lane) {
+            self.follow_keys(&payload, persistent, context, |index, _| {
+                Some(Life::Message {
+                    seq: first_seq + index,
+                    lane,
+                })
+            });
+        }
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::backlog::{Backlog, Context};
-use super::block::BlockHead;
+use super::block::{BlockHead, Draft};
 use super::cursor::Parcel;
 use super::groups::{Lanes, Spot};
 use super::lane::Return;
@@ -143,6 +143,33 @@ impl Backlog {
                 Lanes(&self.stored, &self.cursors).is_ready(Spot::new(lane, seq))
             }
             MessageId::Waiting(slot) => (self.stored.timetable.iter()).any(|it| it.holds(slot)),
+        }
+    }
+
+    /// Puts withdrawn messages at the ends of their former lanes, or back in the timetable.
+    /// Each comes with its former id, and with whether it was persistent.
+    pub fn take_back<'a>(
+        &mut self,
+        messages: impl Iterator<Item = ((MessageId, bool), Message<'a>)>,
+        context: &mut Context,
+    ) {
+        let mut drafts: Vec<(_, Draft)> = Vec::new();
+        for ((id, persistent), message) in messages {
+            let lane = match id {
+                MessageId::InLane { lane, .. } => Some(lane),
+                MessageId::Waiting(_) => None,
+            };
+            let kind = (lane, persistent, message.note.is_empty());
+            if !drafts
+                .last()
+                .is_some_and(|(last, draft)| *last == kind && draft.has_room_for(&message))
+            {
+                drafts.push((kind, Draft::default()));
+            }
+            drafts.last_mut().expect("there is one").1.push(&message);
+        }
+        for ((lane, persistent, _), draft) in drafts {
+            self.keep_draft(lane.map(|lane| (lane, persistent)), draft, context);
         }
     }
 

@@ -3,16 +3,20 @@
 //! A job is stored with one queue. Each step is one record that holds both what it did and where
 //! it got to, so a crash neither loses nor doubles a message.
 
+mod abroad;
 mod runner;
 mod sift;
 
 use std::sync::Arc;
 
+use leveret_codec::ReplyCode;
 use tracing::{info, warn};
 
+pub(super) use self::abroad::{Redriven, Verdict};
 pub use self::runner::{JobError, Runner};
 pub use self::sift::Sift;
-use super::{Holder, Node, Queue, Vhost};
+use super::{Holder, Node, Queue, Ticket, Vhost};
+use crate::catalog::Id;
 use crate::error::AmqpError;
 use crate::queue::{Control, Job, JobEnd, JobId, JobKind, JobProgress};
 use crate::store::Position;
@@ -40,7 +44,15 @@ async fn work(runner: &mut Runner) -> Result<(), JobError> {
     match runner.kind() {
         JobKind::Redrive | JobKind::Delete => sift::run(runner).await,
         JobKind::Replay => super::archiver::replay::run(runner).await,
-    }
+    }?;
+    runner.await_verdicts(0).await
+}
+
+/// A job's tickets are the indexes of its messages in a step.
+fn was_refused(refused: &[(Ticket, Id)], index: u64) -> bool {
+    refused
+        .binary_search_by_key(&index, |(ticket, _)| ticket.seq)
+        .is_ok()
 }
 
 impl Node {
@@ -51,13 +63,13 @@ impl Node {
     ) -> Result<(JobId, Position), AmqpError> {
         self.forget_deleted_jobs();
         let (id, now) = (JobId(fastrand::u64(..)), self.clock.now());
-        let exchange = (queue.vhost.upgrade()).and_then(|vhost| vhost.find_exchange(queue.name()));
+
         let job = Job {
             id,
             kind: new.kind,
             user: new.user,
             description: new.description,
-            is_of_exchange: exchange.is_some_and(|exchange| exchange.id == queue.id),
+            is_of_exchange: queue.is_store(),
             rate: new.rate,
             started: now,
             task: new.task,
@@ -74,7 +86,12 @@ impl Node {
             }
             has_room
         });
-        if !has_room.ok_or_else(|| AmqpError::not_found("the queue has been deleted"))? {
+        if !has_room.ok_or_else(|| {
+            AmqpError::new(
+                ReplyCode::ResourceError,
+                "the queue has been deleted, or is led by another node",
+            )
+        })? {
             return Err(AmqpError::precondition_failed(format!(
                 "{RUNNING_JOBS_PER_QUEUE} jobs are at work there already; wait for one, or cancel it"
             )));
@@ -107,8 +124,14 @@ impl Node {
         });
     }
 
-    /// Does nothing to a job that has ended. Gives the position of the record that ended it.
-    pub fn end_job(self: &Arc<Self>, queue: &Arc<Queue>, id: JobId, end: JobEnd) -> Position {
+    /// Does nothing to a job that has ended. Gives the position of the record that ended it,
+    /// unless the queue is led elsewhere.
+    pub fn end_job(
+        self: &Arc<Self>,
+        queue: &Arc<Queue>,
+        id: JobId,
+        end: JobEnd,
+    ) -> Option<Position> {
         let (ended, _) = self.with_queue(queue, self.clock.now(), |state, context| {
             let mut progress = state.backlog.running_job(id)?.progress.clone();
             if matches!(end, JobEnd::Done) {
@@ -129,14 +152,14 @@ impl Node {
                 JobEnd::Failed(cause) => warn!(job, queue, done, skipped, cause, "a job failed"),
             }
         }
-        queue.slot.lock().state.position()
+        queue.is_led_here().then(|| queue.position())
     }
 
-    /// Newest first.
+    /// Those of the queues that this node looks after, newest first.
     pub fn jobs(&self, is_wanted: impl Fn(&Job) -> bool) -> Vec<JobReport> {
         let mut reports = Vec::new();
         for queue in self.employed.members() {
-            let Some(vhost) = queue.vhost.upgrade() else {
+            let Some(vhost) = queue.vhost.upgrade().filter(|_| queue.is_led_here()) else {
                 continue;
             };
             let slot = queue.slot.lock();
@@ -171,14 +194,14 @@ impl Node {
         }
     }
 
-    /// Stops or restarts a queue's deliveries.
-    pub fn pause(self: &Arc<Self>, queue: &Arc<Queue>, paused: bool) -> Position {
+    /// Stops or restarts a queue's deliveries, unless it has been deleted or is led elsewhere.
+    pub fn pause(self: &Arc<Self>, queue: &Arc<Queue>, paused: bool) -> Option<Position> {
         let (earlier, position) = self.with_queue(queue, self.clock.now(), |state, context| {
             if state.backlog.is_paused() != paused {
                 state.backlog.control(Control::Pause(paused), context);
             }
             state.position()
         });
-        position.max(earlier.unwrap_or_default())
+        Some(position.max(earlier?))
     }
 }

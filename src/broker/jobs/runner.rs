@@ -12,13 +12,16 @@ use crate::access::Rights;
 use crate::broker::{Batch, Holder, Node, Queue, ScanError, Ticket, Vhost};
 use crate::catalog::Id;
 use crate::error::AmqpError;
-use crate::queue::{Backlog, Context, Control, Job, JobKind, JobProgress, Message};
+use crate::queue::{Backlog, Context, Control, Job, JobId, JobKind, JobProgress, Message};
 use crate::store::{self, Position, StoreError};
 
 /// A step handles no more messages than this, so that it holds up other work only briefly.
 pub const STEP_MESSAGES: usize = 1024;
 const STEPS_PER_SECOND: u64 = 20;
-const ALARM_POLL: Duration = Duration::from_millis(100);
+/// A job waits while this many of its messages are on their way to other shards.
+const MOST_UNDER_WAY: u64 = 4 * STEP_MESSAGES as u64;
+const FIRST_POLL: Duration = Duration::from_millis(1);
+const SLOWEST_POLL: Duration = Duration::from_millis(100);
 
 pub struct Runner {
     pub node: Arc<Node>,
@@ -59,6 +62,7 @@ impl From<AmqpError> for JobError {
 pub(super) struct Step {
     pub done: u64,
     pub skipped: u64,
+    pub under_way: u64,
 }
 
 impl Runner {
@@ -70,6 +74,10 @@ impl Runner {
             next_turn: Instant::now(),
             recent: Default::default(),
         }
+    }
+
+    pub fn id(&self) -> JobId {
+        self.job.id
     }
 
     pub fn kind(&self) -> JobKind {
@@ -126,8 +134,9 @@ impl Runner {
         // Deleting is how an alarm is cleared.
         while self.node.alarms.is_raised() && self.kind() != JobKind::Delete {
             self.check_running()?;
-            sleep(ALARM_POLL).await;
+            sleep(SLOWEST_POLL).await;
         }
+        self.await_verdicts(MOST_UNDER_WAY).await?;
         self.node.synced(self.recent[0]).await?;
         self.node.store.room().await;
         tokio::task::yield_now().await;
@@ -136,11 +145,27 @@ impl Runner {
     }
 
     pub fn check_running(&self) -> Result<(), JobError> {
-        let state = &self.queue.slot.lock().state;
-        let is_running = !state.is_deleted() && state.backlog.running_job(self.job.id).is_some();
-        is_running
-            .then_some(())
-            .ok_or_else(|| JobError::new("it has ended"))
+        self.under_way().map(drop)
+    }
+
+    fn under_way(&self) -> Result<u64, JobError> {
+        self.holder().reign()?;
+        let slot = self.queue.slot.lock();
+        let job = slot.state.backlog.running_job(self.job.id);
+        Ok(job
+            .ok_or_else(|| JobError::new("it has ended"))?
+            .progress
+            .under_way)
+    }
+
+    /// Waits until other shards have answered for all but this many messages.
+    pub(super) async fn await_verdicts(&self, most: u64) -> Result<(), JobError> {
+        let mut pause = FIRST_POLL;
+        while self.under_way()? > most {
+            sleep(pause).await;
+            pause = SLOWEST_POLL.min(pause + pause / 4);
+        }
+        Ok(())
     }
 
     /// Puts messages from the archive in the job's queue, as a step that ends at `cursor`.
@@ -164,6 +189,7 @@ impl Runner {
         let step = |skipped| Step {
             done: count - skipped,
             skipped,
+            under_way: 0,
         };
         let start = |backlog: &mut Backlog| {
             backlog.take_replay(true);
@@ -185,30 +211,33 @@ impl Runner {
         may_start: impl FnOnce(&mut Backlog) -> bool,
         finish: impl FnOnce(&mut Backlog, &mut Context, &[(Ticket, Id)]) -> Step,
     ) -> Result<bool, JobError> {
-        let (id, before, mut after) = (self.job.id, &self.job.progress, None);
+        let (id, total, mut after) = (self.job.id, self.total(), None);
         let position = batch.commit_move(
             &self.node,
             &self.queue,
             self.node.clock.now(),
             |state, _| state.backlog.running_job(id).is_some() && may_start(&mut state.backlog),
             |state, context, refused| {
-                let step = finish(&mut state.backlog, context, refused);
-                let (done, skipped) = (before.done + step.done, before.skipped + step.skipped);
-                let progress = after.insert(JobProgress {
-                    done,
-                    skipped,
-                    total: before.total.max(done + skipped),
-                    cursor: store::encode(cursor),
-                    end: None,
-                });
-                (state.backlog).control(Control::Advance(id, progress.clone()), context);
+                let (backlog, cursor) = (&mut state.backlog, store::encode(cursor));
+                let step = finish(backlog, context, refused);
+                let job = backlog.running_job(id).expect("it was just seen");
+                let mut progress = JobProgress {
+                    cursor,
+                    ..job.progress.clone()
+                };
+                progress.done += step.done;
+                progress.skipped += step.skipped;
+                progress.under_way += step.under_way;
+                progress.total = total.max(progress.done + progress.skipped + progress.under_way);
+                backlog.control(Control::Advance(id, progress.clone()), context);
+                after = Some((progress, step.done + step.under_way));
             },
         );
-        let Some(after) = after else {
+        let Some((after, moved)) = after else {
             return self.check_running().map(|()| false);
         };
         if let Some(rate) = self.job.rate {
-            let pause = Duration::from_secs_f64((after.done - before.done) as f64 / rate as f64);
+            let pause = Duration::from_secs_f64(moved as f64 / rate as f64);
             // It makes up for a late step, but not for a long stall.
             self.next_turn = (self.next_turn + pause).max(Instant::now());
         }

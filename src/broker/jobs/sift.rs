@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use futures_util::TryStreamExt;
-use leveret_codec::TableBuf;
+use leveret_codec::{Properties, TableBuf};
 use serde::{Deserialize, Serialize};
 
-use super::NewJob;
 use super::runner::{JobError, Runner, STEP_MESSAGES, Step};
+use super::{NewJob, was_refused};
 use crate::access::{Resource, Right, Rights};
 use crate::broker::{Batch, Filter, Holder, Match, Matcher, Node, Queue, ScanError, Ticket, Vhost};
-use crate::death::without_history;
+use crate::death::{Failure, without_history};
 use crate::queue::{JobKind, Message, MessageId, Scope, Stage};
 use crate::store;
 
@@ -168,9 +168,13 @@ fn take_out(
     last: MessageId,
 ) -> Result<(), JobError> {
     loop {
+        let abroad = picks
+            .iter()
+            .filter_map(|pick| foreign_target(pick, runner))
+            .count() as u64;
         let mut are_there = Vec::new();
         let is_committed = runner.commit(
-            batch_of(&picks, (stage != Stage::Parked).then_some(&runner.queue)),
+            batch_of(&picks, runner, stage),
             &last,
             |backlog| {
                 let ids = picks.iter().map(|(pick, _)| pick.found.id);
@@ -178,13 +182,15 @@ fn take_out(
                 !are_there.contains(&false)
             },
             |backlog, context, refused| {
-                let was_taken =
-                    |index| (refused.binary_search_by_key(&index, |it| it.0.seq)).is_err();
-                let taken = (0..).zip(&picks).filter(|(index, _)| was_taken(*index));
+                let taken = (0..)
+                    .zip(&picks)
+                    .filter(|(index, _)| !was_refused(refused, *index));
+                let count = taken.clone().count() as u64;
                 backlog.withdraw(taken.map(|(_, (pick, _))| &pick.found), context);
                 Step {
-                    done: (picks.len() - refused.len()) as u64,
-                    skipped: skipped + refused.len() as u64,
+                    done: count - abroad,
+                    skipped: skipped + picks.len() as u64 - count,
+                    under_way: abroad,
                 }
             },
         )?;
@@ -196,30 +202,92 @@ fn take_out(
     }
 }
 
-/// `home` has the messages already, so it has room for them and their keys are their own.
-fn batch_of(picks: &[Pick], home: Option<&Arc<Queue>>) -> Batch {
-    let mut batch = Batch::for_move().always_taken_by(home);
-    let (mut headers, mut encoded) = (TableBuf::new(), Vec::new());
-    for (seq, (pick, target)) in (0..).zip(picks) {
-        let Some(target) = target else { continue };
-        let original = pick.found.message;
-        let way = pick.failure.way_into(target.name());
+fn foreign_target<'a>((_, target): &'a Pick, runner: &Runner) -> Option<&'a Arc<Queue>> {
+    target
+        .as_ref()
+        .filter(|target| target.shard != runner.queue.shard)
+}
+
+fn batch_of(picks: &[Pick], runner: &Runner, stage: Stage) -> Batch {
+    let mut redriver = Redriver::new((stage != Stage::Parked).then_some(&runner.queue));
+    let mut abroad = Vec::new();
+    for (
+        seq,
+        pick @ (
+            Match {
+                found,
+                properties,
+                failure,
+            },
+            target,
+        ),
+    ) in (0..).zip(picks)
+    {
+        if let Some(target) = foreign_target(pick, runner) {
+            abroad.push((target, found));
+        } else if let Some(target) = target {
+            redriver.add(
+                target,
+                (&found.message, properties, failure),
+                found.persistent,
+                seq,
+            );
+        }
+    }
+    abroad.sort_by_key(|(target, _)| target.id);
+    for same in abroad.chunk_by(|a, b| a.0 == b.0) {
+        let (ends, messages) = (
+            [&*runner.queue, same[0].0],
+            same.iter().map(|(_, found)| *found),
+        );
+        redriver
+            .batch
+            .send_abroad(&runner.node, runner.id(), ends, messages);
+    }
+    redriver.batch
+}
+
+/// Fills a batch with messages that start afresh.
+pub(super) struct Redriver {
+    pub batch: Batch,
+    headers: TableBuf,
+    properties: Vec<u8>,
+}
+
+impl Redriver {
+    /// `home` has the messages already, so it has room for them and their keys are their own.
+    pub fn new(home: Option<&Arc<Queue>>) -> Self {
+        Self {
+            batch: Batch::for_move().always_taken_by(home),
+            headers: TableBuf::new(),
+            properties: Vec::new(),
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        target: &Arc<Queue>,
+        (original, properties, failure): (&Message, &Properties, &Failure),
+        persistent: bool,
+        seq: u64,
+    ) {
+        let way = failure.way_into(target.name());
         let (exchange, routing_key) = way.unwrap_or((original.exchange, original.routing_key));
-        let properties = without_history(&pick.properties, &mut headers);
-        encoded.clear();
-        properties.encode(&mut encoded);
+        let properties = without_history(properties, &mut self.headers);
+        self.properties.clear();
+        properties.encode(&mut self.properties);
         let message = Message {
             exchange,
             routing_key,
-            properties: &encoded,
+            properties: &self.properties,
             due: None,
             note: &[],
             // As a dead letter, it is not held against the deduplication window.
             dead_lettered: true,
-            ..original
+            ..*original
         };
         let ticket = Ticket { channel: 0, seq };
-        batch.put(target, &message, &properties, pick.found.persistent, ticket);
+        self.batch
+            .put(target, &message, &properties, persistent, ticket);
     }
-    batch
 }

@@ -1,6 +1,6 @@
 //! Verbs for jobs, and the progress bar that follows one.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
@@ -95,9 +95,16 @@ fn watch(ctl: &Ctl, id: &str) -> Result<()> {
     bar.set_message(format!("job {}, which outlasts Ctrl-C", cell(&job["id"])));
     bar.set_position(handled(&job));
     bar.reset_eta();
+    let mut last_seen = Instant::now();
     while job["state"] == "running" {
         std::thread::sleep(pause);
-        (job, pause) = (show(ctl, id)?, SLOWEST_POLL.min(2 * pause));
+        pause = SLOWEST_POLL.min(2 * pause);
+        match show(ctl, id) {
+            Ok(news) => (job, last_seen) = (news, Instant::now()),
+            // A job outlasts a restart and a change of leader.
+            Err(_) if last_seen.elapsed() < ctl.api.timeout => {}
+            Err(error) => return Err(error),
+        }
         bar.set_length(count(&job, "total"));
         bar.set_position(handled(&job));
     }

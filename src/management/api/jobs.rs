@@ -5,7 +5,7 @@ use axum::response::Response;
 
 use super::prelude::*;
 use crate::access::Right;
-use crate::broker::{JobReport, NewJob, Queue};
+use crate::broker::{JobReport, NewJob, Queue, ScanError};
 use crate::clock::Millis;
 use crate::management::openapi::Operation;
 use crate::management::output::Output;
@@ -141,5 +141,8 @@ fn cancel(call: &Call, (): ()) -> Reply<Done> {
             "Cancelling another user's job needs read access to its queue",
         ));
     }
-    call.finish((call.node).end_job(&report.holder.queue, report.job.id, JobEnd::Cancelled))
+    let ended = call
+        .node
+        .end_job(&report.holder.queue, report.job.id, JobEnd::Cancelled);
+    call.finish(ended.ok_or(ScanError::Moved)?)
 }

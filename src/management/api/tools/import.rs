@@ -11,13 +11,14 @@ use super::find_to;
 use super::line::Line;
 use crate::access::{Right, Rights};
 use crate::arguments::{TEN_YEARS_MS, parse_delay, parse_expiration};
-use crate::broker::{Batch, Holder, Ticket, Vhost};
+use crate::broker::{Batch, Holder, ScanError, Ticket, Vhost};
 use crate::death::cc_keys;
 use crate::error::AmqpError;
 use crate::management::api::messages::encode_properties;
 use crate::management::api::prelude::*;
 use crate::management::stream::Upload;
 use crate::queue::Message;
+use crate::store::Position;
 
 /// The spool is written, read and published in chunks of about this size.
 const CHUNK_BYTES: usize = 256 * 1024;
@@ -26,6 +27,13 @@ const MIB: usize = 1 << 20;
 #[derive(Serialize, JsonSchema)]
 pub struct Imported {
     count: u64,
+}
+
+/// How many messages have entered, and the record that holds the last.
+#[derive(Default)]
+struct Taken {
+    count: u64,
+    position: Position,
 }
 
 /// Turns lines into messages, with the checks that a publisher's would pass.
@@ -49,9 +57,10 @@ pub fn import(call: &Call, mut upload: Upload) -> Reply<Json<Imported>> {
         vhost,
     };
     let (spool, total) = checker.spool(&mut upload)?;
-    let mut count = 0;
-    let outcome = publish(call, &holder, spool, &mut count);
-    call.finish(call.node.store.journal.appended())?;
+    let mut taken = Taken::default();
+    let outcome = publish(call, &holder, spool, &mut taken);
+    let count = taken.count;
+    call.finish(taken.position).map_err(|_| ApiError::unavailable(format!("the queue's node stopped or lost the lead; up to {count} of {total} messages were imported")))?;
     match outcome {
         Ok(()) if count == total => Ok(Json::of(&Imported { count })),
         Ok(()) => Err(ApiError::bad_request(format!(
@@ -59,7 +68,7 @@ pub fn import(call: &Call, mut upload: Upload) -> Reply<Json<Imported>> {
             total - count
         ))),
         Err(mut error) => {
-            error.reason += &format!("; {count} of {total} messages were imported");
+            error.reason += &format!("; up to {count} of {total} messages were imported");
             Err(error)
         }
     }
@@ -159,9 +168,14 @@ impl Checker<'_> {
     }
 }
 
-/// Adds to `count` the messages that were taken.
-fn publish(call: &Call, holder: &Holder, mut spool: SpooledTempFile, count: &mut u64) -> Reply<()> {
+fn publish(
+    call: &Call,
+    holder: &Holder,
+    mut spool: SpooledTempFile,
+    taken: &mut Taken,
+) -> Reply<()> {
     let (node, mut batch, mut chunk) = (&call.node, Batch::default(), Vec::new());
+    let reign = holder.reign()?;
     spool.rewind().map_err(unspooled)?;
     while read_chunk(&mut spool, &mut chunk).map_err(unspooled)? {
         check_alarms(call)?;
@@ -179,11 +193,15 @@ fn publish(call: &Call, holder: &Holder, mut spool: SpooledTempFile, count: &mut
             );
             seq += 1;
         }
-        let refused = batch.commit(node, node.clock.now()).refused;
-        if holder.is_deleted() {
-            return Err(ApiError::not_found());
+        let receipt = batch.commit(node, node.clock.now());
+        taken.count += seq - receipt.refused.len() as u64;
+        taken.position = taken
+            .position
+            .max(receipt.position)
+            .max(receipt.publish_position);
+        if holder.reign()? != reign {
+            return Err(ScanError::Moved.into());
         }
-        *count += seq - refused.len() as u64;
     }
     Ok(())
 }

@@ -76,7 +76,9 @@ impl<'a> Line<'a> {
         }
         serde_json::from_slice(bytes).map_err(|error| match error.is_eof() {
             true => "the object does not end on its line; `jq -c` writes one on each line".into(),
-            false => error.to_string().replace(" at line 1 column", " at column"),
+            false => (error.to_string())
+                .replace(" at line 1 column", " at column")
+                .replace("trailing characters", "expected a line feed"),
         })
     }
 
@@ -150,6 +152,7 @@ fn unsigned<T: TryFrom<u64>>(name: &str, value: Value) -> Result<Option<T>, Stri
     let number = match value {
         Value::Void => return Ok(None),
         Value::Timestamp(number) => Some(number),
+        Value::String(_) => value.as_str().and_then(|text| text.parse().ok()),
         _ => value.as_integer().and_then(|number| number.try_into().ok()),
     };
     let number = number.and_then(|number| number.try_into().ok());
@@ -185,7 +188,6 @@ impl Reader<'_> {
     }
 
     fn tagged<'de, A: MapAccess<'de>>(self, tag: &str, map: &mut A) -> Result<(), A::Error> {
-        let invalid = || A::Error::custom(format!("not a valid {tag}"));
         let content = match map.next_value()? {
             serde_json::Value::String(text) => text,
             other => other.to_string(),
@@ -211,7 +213,9 @@ impl Reader<'_> {
             "$binary" => bytes.as_deref().map(Value::Bytes),
             _ => (bytes.as_deref()).and_then(|bytes| Table::parse(bytes).ok().map(Value::Table)),
         };
-        self.give(value.ok_or_else(invalid)?)
+        self.give(
+            value.ok_or_else(|| A::Error::custom(format!("not a valid {tag}: {content:.40}")))?,
+        )
     }
 }
 

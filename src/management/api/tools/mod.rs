@@ -44,8 +44,14 @@ impl From<ScanError> for ApiError {
     }
 }
 
-/// The queue or delayed exchange in the path.
+/// The queue or delayed exchange in the path, if this node looks after it.
 fn find_to(call: &Call, right: Right) -> Reply<Holder> {
+    let holder = find_anywhere(call, right)?;
+    holder.reign()?;
+    Ok(holder)
+}
+
+fn find_anywhere(call: &Call, right: Right) -> Reply<Holder> {
     if call.optional("queue").is_some() {
         return Ok(Holder::of_queue(queues::find_to(call, right)?.1));
     }
@@ -140,6 +146,10 @@ fn sift(
 }
 
 fn pause(call: &Call, paused: bool) -> Reply<Done> {
-    let (_, queue) = queues::find_to(call, Right::Configure)?;
-    call.finish(call.node.pause(&queue, paused))
+    let holder = find_to(call, Right::Configure)?;
+    call.finish(
+        call.node
+            .pause(&holder.queue, paused)
+            .ok_or(ScanError::Moved)?,
+    )
 }
