@@ -183,6 +183,7 @@ pub static KEYS: &[Key] = {
         key("x-max-age", Strict, AGE).only_for_streams(),
         key("x-stream-max-segment-size-bytes", Strict, SEGMENT_SIZE).only_for_streams(),
         key("x-initial-cluster-size", Strict, POSITIVE).only_for_streams(),
+        key(FILTER_SIZE, Lenient, COUNT).inert(),
 
         policy_key(ALTERNATE_EXCHANGE, TEXT),
         policy_key("target-group-size", COUNT).operator().skips(&[Classic, Stream]).inert(),
