@@ -92,27 +92,25 @@ impl Node {
             }
             chores
         });
-        let (
-            Some(Chores {
-                loads,
-                errands,
-                lease_is_over,
-            }),
-            Some(vhost),
-        ) = (chores, queue.vhost.upgrade())
+        let Some(Chores {
+            loads,
+            errands,
+            lease_is_over,
+        }) = chores
         else {
             return Ok(());
         };
-        if let Some((errands, home)) = errands {
-            self.run_errands(&vhost, queue, &errands, home, now);
-        }
-        if lease_is_over {
-            // It fails if the queue has been used meanwhile, and then rightly stays.
+        // An outbox has none, and needs only its pages.
+        if let Some(vhost) = queue.vhost.upgrade() {
+            if let Some((errands, home)) = errands {
+                self.run_errands(&vhost, queue, &errands, home, now);
+            }
             let only_if = DeleteIf {
                 lease_is_over,
                 ..DeleteIf::default()
             };
-            if let Ok(deletion) = vhost.delete_queue(self, queue, only_if) {
+            // It fails if the queue has been used meanwhile, and then rightly stays.
+            if lease_is_over && let Ok(deletion) = vhost.delete_queue(self, queue, only_if) {
                 let _ = deletion.get().await;
             }
         }

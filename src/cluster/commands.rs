@@ -64,7 +64,8 @@ impl Cluster {
     }
 
     pub(super) async fn propose_command(&self, bytes: Bytes) -> io::Result<Told> {
-        let written = self.catalog().raft()?.client_write(Data {
+        let raft = self.catalog().raft()?;
+        let written = raft.client_write(Data {
             what: What::Command,
             bytes,
         });

@@ -1,7 +1,7 @@
 //! One Raft group on this node: its log, how far that has been applied, and its rows.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -101,7 +101,7 @@ pub struct Group {
     pub turn: tokio::sync::Mutex<Option<u64>>,
     /// What a snapshot that is on its way will need.
     pub received: Mutex<Received>,
-    raft: OnceLock<Raft>,
+    raft: Mutex<Option<Raft>>,
     pub stopped: CancellationToken,
     /// The term and id of a reign that is ready for calls.
     pub serving: Mutex<Option<(u64, u64)>>,
@@ -145,7 +145,7 @@ impl Group {
                 }),
                 turn: tokio::sync::Mutex::default(),
                 received: Mutex::default(),
-                raft: OnceLock::new(),
+                raft: Mutex::default(),
                 stopped: CancellationToken::new(),
                 serving: Mutex::default(),
             }))
@@ -173,31 +173,38 @@ impl Group {
         )
         .await;
         let raft = raft.map_err(io::Error::other)?;
-        self.raft.get_or_init(|| raft);
+        *self.raft.lock() = Some(raft);
         Ok(())
     }
 
     pub async fn stop(&self) {
         self.stopped.cancel();
-        if let Some(raft) = self.raft.get() {
-            let _ = raft.shutdown().await;
-        }
+        self.stop_raft().await;
         // What was being applied must be done before the last checkpoint.
         drop(self.turn.lock().await);
     }
 
-    pub fn raft(&self) -> io::Result<&Raft> {
+    pub async fn stop_raft(&self) {
+        let raft = self.raft.lock().take();
+        if let Some(raft) = raft {
+            let _ = raft.shutdown().await;
+        }
+    }
+
+    pub fn raft(&self) -> io::Result<Raft> {
         self.raft
-            .get()
+            .lock()
+            .clone()
             .ok_or_else(|| io::Error::other("the node has not joined yet"))
     }
 
     pub fn metrics<T>(&self, read: impl FnOnce(&RaftMetrics<Types>) -> T) -> Option<T> {
-        Some(read(&self.raft.get()?.metrics().borrow_watched()))
+        let metrics = self.raft.lock().as_ref()?.metrics();
+        Some(read(&metrics.borrow_watched()))
     }
 
     pub fn is_leader(&self) -> bool {
-        self.raft.get().is_some_and(Raft::is_leader)
+        self.raft.lock().as_ref().is_some_and(Raft::is_leader)
     }
 
     /// The latest that its log has, committed or not.
@@ -236,7 +243,7 @@ impl Group {
 
     /// For a peer that has come back.
     pub fn retry_at_once(&self, peer: NodeId) {
-        if let Some(raft) = self.raft.get().cloned() {
+        if let Ok(raft) = self.raft() {
             tokio::spawn(async move { raft.trigger().reset_backoff([peer]).await });
         }
     }
@@ -348,6 +355,8 @@ fn config(timing: Timing) -> io::Result<openraft::Config> {
         // Heartbeats must be answered while the queues are rebuilt.
         enable_unbounded_state_machine_buffer: Some(true),
         broadcast_submitted_on_append: Some(true),
+        // Otherwise a replica that is added again just as it deletes its copy would stop the leader.
+        allow_log_reversion: Some(true),
         backoff: Some(format!("{heartbeat}ms ...{election}ms")),
         ..openraft::Config::default()
     };

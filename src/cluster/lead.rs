@@ -29,11 +29,11 @@ const HURRIED_ELECTIONS: u32 = 4;
 type Leader = alias::CommittedLeaderIdOf<Types>;
 
 impl Cluster {
-    /// It cleans up after itself when the cluster stops, so it must not be cancelled.
-    pub(super) async fn lead_when_elected(self: Arc<Self>, group: Arc<Group>) -> io::Result<()> {
-        let raft = group.raft()?;
+    /// Returns when the cluster stops, or this node has left the group.
+    pub(super) async fn lead_when_elected(&self, group: &Arc<Group>) -> io::Result<()> {
+        let raft = &group.raft()?;
         let mut changes = raft.server_metrics();
-        while !self.stopping.is_cancelled() {
+        while !self.stopping.is_cancelled() && !self.has_left(group) {
             let Ok(leader) = raft
                 .as_leader()
                 .map(|leader| leader.to_committed_leader_id())
@@ -44,7 +44,7 @@ impl Cluster {
                     if is_elected {
                         POLL
                     } else {
-                        self.timing.absence
+                        self.timing.probation
                     },
                     changes.changed(),
                 );
@@ -55,7 +55,7 @@ impl Cluster {
             };
             let successor = self
                 .stopping
-                .run_until_cancelled(self.reign(&group, raft, leader))
+                .run_until_cancelled(self.reign(group, raft, leader))
                 .await;
             if group.serving.lock().take().is_some() {
                 self.announce();

@@ -160,6 +160,16 @@ impl Log {
         self.inner.lock().bytes(0..u64::MAX)
     }
 
+    pub fn len(&self) -> u64 {
+        self.inner.lock().entries.len() as u64
+    }
+
+    /// Keeps only the vote.
+    pub fn clear(&self) {
+        self.truncate(0);
+        self.inner.lock().purged = None;
+    }
+
     pub fn resident_bytes(&self) -> u64 {
         let inner = self.inner.lock();
         inner.bytes(inner.spilled_before..u64::MAX)

@@ -65,13 +65,20 @@ impl Cluster {
         voters
     }
 
-    /// For a group that this node leads: a node that should do so instead, and can.
+    /// For a group that this node leads: a node that should do so instead, and can. Where one link
+    /// is down, that is the node which reaches both of its ends.
     pub(super) fn successor(&self, group: &Group) -> Option<NodeId> {
         let (lead, reach) = (group.lead()?, self.sessions().len());
         let is_unused = self.node.shards().reign(group.shard)?.position() == Default::default();
+        let is_outreached = self
+            .outreached_since
+            .lock()
+            .is_some_and(|since| since.elapsed() > self.timing.silence);
+        let must_leave = self.is_draining() || self.node.is_cut_off();
+        let must_go = must_leave || is_outreached;
         let is_fit = |id: NodeId| {
             let Some(session) = self.session(id) else {
-                return id == self.id && !self.is_draining();
+                return id == self.id && !must_go;
             };
             let status = session.status.lock();
             let is_proven = is_unused || session.since.elapsed() > self.timing.probation;
@@ -80,7 +87,8 @@ impl Cluster {
                 .iter()
                 .any(|(other, is_voter, _)| *other == id && *is_voter);
             let is_able = votes && lead.is_close(id) && status.is_in_touch && !status.is_draining;
-            is_able && (self.is_draining() || (is_proven && status.reach >= reach))
+            is_able
+                && (must_leave || (is_proven && status.reach >= reach + usize::from(is_outreached)))
         };
         self.replicas_for(group.shard)
             .into_iter()
@@ -212,10 +220,8 @@ impl Cluster {
             return Err(io::Error::other("the leader has not reached it yet"));
         }
         info!(peer = address, "admitting a node");
-        let added = self
-            .catalog()
-            .raft()?
-            .add_learner(id, BasicNode::new(address), false);
+        let raft = self.catalog().raft()?;
+        let added = raft.add_learner(id, BasicNode::new(address), false);
         timeout(self.timing.stall, added)
             .await?
             .map(drop)
@@ -266,6 +272,16 @@ impl Cluster {
         changed.map(drop).map_err(io::Error::other)
     }
 
+    /// Whether this node still has the data of a group that has moved to others.
+    pub(super) fn has_left(&self, group: &Group) -> bool {
+        let is_unlisted =
+            |(_, lead): (_, Lead)| lead.replicas.iter().all(|(id, ..)| *id != self.id);
+        group.marks.lock().current.applied.is_some()
+            && !self.node.is_cut_off()
+            && !self.replicas_for(group.shard).contains(&self.id)
+            && self.lead_of(group.shard).is_some_and(is_unlisted)
+    }
+
     /// Takes the next step towards the replicas that a group which this node leads should have.
     /// A new one first copies, and votes only once it has caught up.
     pub(super) async fn align(&self, group: &Group) -> io::Result<()> {
@@ -274,6 +290,11 @@ impl Cluster {
             return Ok(());
         };
         let voters = BTreeSet::from_iter(membership.voter_ids());
+        if let [_, .., next] = &membership.membership().get_joint_config()[..] {
+            return self
+                .change(group, ChangeMembers::ReplaceAllVoters(next.clone()))
+                .await;
+        }
         let wanted: BTreeSet<NodeId> = if group.shard == Shard::CATALOG {
             let is_new = |id: &NodeId| !voters.contains(id) && lead.is_close(*id);
             let is_replaced = |id: &NodeId| {
@@ -317,12 +338,12 @@ impl Cluster {
                 .non_write_voter_ids()
                 .filter(is_stray),
         );
-        let is_joint = membership.membership().get_joint_config().len() > 1;
+
         let change = if !missing.is_empty() {
             ChangeMembers::AddNodes(missing)
         } else if !strays.is_empty() {
             ChangeMembers::RemoveNodes(strays)
-        } else if (wanted != voters || is_joint)
+        } else if wanted != voters
             && wanted.difference(&voters).all(|id| lead.is_close(*id))
             && !wanted.is_empty()
         {

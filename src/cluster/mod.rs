@@ -67,6 +67,8 @@ pub struct Cluster {
     status_version: AtomicU64,
     /// The data directory had been a single node's.
     has_own_data: bool,
+    /// Since when a peer has reached more nodes than this one.
+    outreached_since: Mutex<Option<tokio::time::Instant>>,
     is_draining: AtomicBool,
     /// Cancelled once the node has caught up with the catalog for the first time.
     joined: CancellationToken,
@@ -126,6 +128,7 @@ impl Cluster {
             own_calls: OnceLock::new(),
             news: watch::Sender::new(()),
             status_version: AtomicU64::new(0),
+            outreached_since: Mutex::default(),
             is_draining: AtomicBool::new(false),
             joined: CancellationToken::new(),
             stopping: CancellationToken::new(),

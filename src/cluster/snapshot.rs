@@ -21,7 +21,7 @@ const PIECE_BYTES: u32 = 1024 * 1024;
 /// This much is in memory at a time.
 const ROUND_BYTES: usize = 2 * 1024 * 1024;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Image {
     mark: Mark,
     /// A queue that has no rows here is empty, or had been deleted by then.
@@ -183,6 +183,19 @@ impl Group {
             .await?;
         info!(group = self.shard.0, "installed a snapshot");
         Ok(())
+    }
+
+    /// Stops the group, and leaves it as on a node that has never been one of its replicas.
+    pub async fn erase(self: &Arc<Self>) -> io::Result<()> {
+        self.stop_raft().await;
+        let _turn = self.turn.lock().await;
+        self.blocking(|group| {
+            group.with_rows(|old, _| {
+                group.log.clear();
+                group.replace_rows(&old, Image::default())
+            })
+        })
+        .await
     }
 
     fn replace_rows(

@@ -17,6 +17,8 @@ use crate::catalog::{NodeId, Shard};
 const RESIDENT_FACTOR: u64 = 8;
 /// They keep this much at most for replicas that are behind. These then need a snapshot.
 const RETAINED_BYTES: u64 = 1 << 30;
+/// Each takes some memory, even on disk.
+const RETAINED_ENTRIES: u64 = 200_000;
 /// Once they stop growing, a checkpoint frees them if they hold this much.
 const IDLE_BYTES: u64 = 1024 * 1024;
 
@@ -52,12 +54,28 @@ impl Cluster {
             group.start(self).await.map_err(|error| error.to_string())?;
             let (cluster, group) = (self.clone(), group.clone());
             self.tasks.spawn(async move {
-                if let Err(error) = cluster.clone().lead_when_elected(group).await {
+                if let Err(error) = cluster.look_after(&group).await {
                     cluster.node.abort(format!("the cluster failed: {error}"));
                 }
             });
         }
         Ok(())
+    }
+
+    /// It cleans up after itself when the cluster stops, so it must not be cancelled.
+    async fn look_after(&self, group: &Arc<Group>) -> std::io::Result<()> {
+        loop {
+            self.lead_when_elected(group).await?;
+            if self.stopping.is_cancelled() {
+                return Ok(());
+            }
+            info!(
+                group = group.shard.0,
+                "the group has moved, so its data here is deleted"
+            );
+            group.erase().await?;
+            group.start(self).await?;
+        }
     }
 
     fn queue_ids(&self, is_wanted: impl Fn(&Queue) -> bool) -> Vec<u64> {
@@ -110,12 +128,18 @@ impl Cluster {
                 warn!("cut off from the majority of the cluster, so nothing is confirmed");
             }
         }
-        let members = self.members();
+        let (members, sessions) = (self.members(), self.sessions());
+        let is_outreached = sessions
+            .iter()
+            .any(|peer| peer.status.lock().reach > sessions.len());
+        let mut since = self.outreached_since.lock();
+        *since = is_outreached.then(|| since.unwrap_or_else(Instant::now));
+        drop(since);
         let is_alarmed = |session: &Arc<super::peers::Session>| {
             members.contains_key(&session.id) && session.status.lock().has_alarm
         };
         self.node
-            .set_alarm_elsewhere(self.sessions().iter().any(is_alarmed));
+            .set_alarm_elsewhere(sessions.iter().any(is_alarmed));
     }
 
     async fn keep_watch(self: Arc<Self>) {
@@ -135,7 +159,8 @@ impl Cluster {
         loop {
             sleep(self.timing.heartbeat).await;
             let room = RETAINED_BYTES.min(self.node.alarms.resources().disk_free / 4);
-            let is_full = total(|group| group.log.bytes()) > room;
+            let is_full = total(|group| group.log.bytes()) > room
+                || total(|group| group.log.len()) > RETAINED_ENTRIES;
             for group in &self.groups {
                 self.purge(group, is_full).await;
             }
@@ -169,7 +194,8 @@ impl Cluster {
         let saved = group.marks.lock().saved.applied;
         let (purged, snapshot) = group.metrics(|metrics| (metrics.purged, metrics.snapshot))?;
         (purged < saved).then_some(())?;
-        let trigger = group.raft().ok()?.trigger();
+        let raft = group.raft().ok()?;
+        let trigger = raft.trigger();
         if snapshot < saved {
             trigger.snapshot().await.ok()?;
         }

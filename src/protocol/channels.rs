@@ -376,7 +376,7 @@ impl Channels {
             self.is_alerted |= matches!(kind, EventKind::Alert);
             self.link.remote.owes_credit |= matches!(kind, EventKind::Deliver { .. });
             if let Some(channel) = self.open.get_mut(&channel) {
-                channel.event(kind, &self.link, out);
+                channel.event(kind, &mut self.link, out);
             }
         }
         is_stopping

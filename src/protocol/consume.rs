@@ -1,5 +1,6 @@
 //! A channel's consumers, and its deliveries.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -30,6 +31,8 @@ pub struct Subscriptions {
     /// For consumers that start from now on.
     prefetch: u16,
     has_shared_limit: bool,
+    /// In a cluster each leader fills the shared limit by itself. What is past it waits here.
+    withheld: VecDeque<(ConsumerId, Run, bool)>,
     pub last_delivery_tag: u64,
     /// The consumer of direct replies.
     reply: Option<ConsumerId>,
@@ -344,6 +347,15 @@ impl Channel {
                 link.remote.owes_credit = true;
                 self.event(event.kind, link, out);
             }
+            for (id, run, redelivered) in std::mem::take(&mut self.subscriptions.withheld) {
+                match consumers.contains(&id) {
+                    true => self.deliver(id, &run, redelivered, link, out),
+                    false => self
+                        .subscriptions
+                        .withheld
+                        .push_back((id, run, redelivered)),
+                }
+            }
         }
     }
 
@@ -366,7 +378,7 @@ impl Channel {
         }
     }
 
-    pub fn event(&mut self, event: EventKind, link: &Link, out: &mut Output) {
+    pub fn event(&mut self, event: EventKind, link: &mut Link, out: &mut Output) {
         if let (
             Some(Wait::Call(..)),
             EventKind::Deliver { consumer, .. } | EventKind::Cancelled(consumer),
@@ -379,7 +391,24 @@ impl Channel {
                 consumer,
                 run,
                 redelivered,
-            } => self.deliver(consumer, &run, redelivered, link, out),
+            } => {
+                let Subscriptions {
+                    has_shared_limit,
+                    withheld,
+                    by_id,
+                    ..
+                } = &mut self.subscriptions;
+                let is_limited =
+                    (*has_shared_limit || !withheld.is_empty()) && link.node.shards.is_some();
+                if is_limited && by_id.get(&consumer).is_some_and(|own| !own.no_ack) {
+                    withheld.push_back((consumer, run, redelivered));
+                    if !link.remote.withholding.contains(&self.number) {
+                        link.remote.withholding.push(self.number);
+                    }
+                } else {
+                    self.deliver(consumer, &run, redelivered, link, out)
+                }
+            }
             EventKind::Cancelled(id) => {
                 if let Some(subscription) = self
                     .forget_consumer(id, link)
@@ -395,6 +424,23 @@ impl Channel {
             EventKind::Loaded => drop(self.wait.take_if(|wait| matches!(wait, Wait::Load))),
             EventKind::Alert => {}
         }
+    }
+
+    /// Delivers what the shared limit has room for, and tells whether more is withheld.
+    pub fn deliver_withheld(&mut self, link: &Link, out: &mut Output) -> bool {
+        let limit = Some(self.report.shared_prefetch.get())
+            .filter(|limit| *limit > 0)
+            .unwrap_or(u32::MAX.into());
+        while let room @ 1.. = limit.saturating_sub(self.unacked.held_by_consumers)
+            && let Some((id, run, redelivered)) = self.subscriptions.withheld.front_mut()
+        {
+            let (id, first, redelivered) = (*id, run.split_to(room as u32), *redelivered);
+            self.subscriptions
+                .withheld
+                .pop_front_if(|(_, rest, _)| rest.parcel.count == 0);
+            self.deliver(id, &first, redelivered, link, out);
+        }
+        !self.subscriptions.withheld.is_empty()
     }
 
     fn deliver(

@@ -39,6 +39,8 @@ pub struct Remote {
     loose_ends: Vec<BoxFuture<'static, Result<Position, AmqpError>>>,
     /// Deliveries have come since the leaders were last told of what is written.
     pub owes_credit: bool,
+    /// The channels that keep deliveries back.
+    pub withholding: Vec<u16>,
 }
 
 /// A batch of publishes, some of which went to leaders.
@@ -222,6 +224,13 @@ impl Channels {
         let waker = Waker::from(self.link.outlet.clone());
         let context = &mut Context::from_waker(&waker);
         self.finish_commits(context)?;
+        let mut withholding = std::mem::take(&mut self.link.remote.withholding);
+        withholding.retain(|number| {
+            self.open
+                .get_mut(number)
+                .is_some_and(|channel| channel.deliver_withheld(&self.link, out))
+        });
+        self.link.remote.withholding = withholding;
         for number in self.link.waiting.clone() {
             while let Some(Wait::Call(cause, sequel)) = self
                 .open

@@ -71,6 +71,30 @@ pub struct Run {
     pub data: Bytes,
 }
 
+impl Run {
+    /// Takes its first messages.
+    pub fn split_to(&mut self, count: u32) -> Self {
+        let (mut parcel, mut len) = (
+            Parcel {
+                count: 0,
+                body_bytes: 0,
+                ..self.parcel
+            },
+            0,
+        );
+        for (message, encoded) in Message::each(&self.data).take(count as usize) {
+            parcel.count += 1;
+            parcel.body_bytes += message.body.len() as u64;
+            len += encoded.len();
+        }
+        self.parcel.skip(&parcel);
+        Self {
+            parcel,
+            data: self.data.split_to(len),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
     pub count: u64,

@@ -92,7 +92,17 @@ async fn admit(
         Some(call) => call,
         None => next.insert(calls.recv().await?),
     };
-    node.shards().reach_catalog(call.catalog_index).await;
+    let shards = node.shards();
+    if *shards.catalog_index.borrow() < call.catalog_index
+        && let Some(reign) = node
+            .reign_over(call.shard)
+            .filter(|reign| reign.id == call.reign)
+    {
+        reign
+            .ending
+            .run_until_cancelled(shards.reach_catalog(call.catalog_index))
+            .await;
+    }
     if call.request.bytes() > 0 {
         node.store.room().await;
     }
@@ -113,7 +123,7 @@ impl<F: FnMut(Notice)> Outgoing<F> {
             .waiting
             .pop_front_if(|(position, _)| *position <= synced)
         {
-            if journal.is_lost(position) {
+            if notice.shard.is_group() && journal.is_lost(position) {
                 self.broken_reigns.insert(notice.shard, notice.reign);
             }
             if self.broken_reigns.get(&notice.shard) == Some(&notice.reign) {
