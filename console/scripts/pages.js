@@ -17,6 +17,7 @@ export async function detailPages(broker) {
     "queue-bindings": "queues/%2F/orders.payments/bindings",
     "queue-flow": "queues/%2F/notify.email/flow",
     stream: "queues/%2F/orders.events",
+    "stream-messages": "queues/%2F/orders.events/messages",
     "stream-groups": "queues/%2F/orders.events/groups",
     "archive-search": "archive/%2F/orders.fulfilment",
     exchange: "exchanges/%2F/orders",

@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { fill } from "./support/broker.js";
-import { button, expect, link, row, submit, tab, test } from "./support/fixtures.js";
+import { button, expect, follow, link, row, submit, tab, test } from "./support/fixtures.js";
 
 test("a restricted user sees their own virtual host, and is told what they may not do", async ({
   page,
@@ -33,7 +33,7 @@ test("a restricted user sees their own virtual host, and is told what they may n
   await expect(button(page, "Purge")).toBeEnabled();
 
   await visit("queues/%2F/secrets");
-  await tab(page, "Messages").click();
+  await follow(tab(page, "Messages"));
   await expect(page.getByText("You may not read these messages")).toBeVisible();
   await visit("users");
   await expect(page.getByText("This page needs the tag administrator")).toBeVisible();
@@ -83,7 +83,7 @@ test("a virtual host, a user and their permissions are set up, and taken down", 
   await client.assertQueue("jobs");
   await fill(client, "jobs", ["a", "b"]);
 
-  await link(page, "shop").click();
+  await follow(link(page, "shop"));
   await expect(page.getByRole("heading", { name: "shop" })).toBeVisible();
   await button(page, "Delete").click();
   await expect(page.getByRole("dialog")).toContainText(/1 queue with 2 messages.*closes 1 connection/);

@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { fail, fill } from "./support/broker.js";
-import { button, expect, link, news, row, submit, tab, test } from "./support/fixtures.js";
+import { button, expect, follow, link, news, row, submit, tab, test } from "./support/fixtures.js";
 
 function numbered(count, prefix) {
   return Array.from({ length: count }, (_, number) => `${prefix} ${number}`);
@@ -36,7 +36,7 @@ test("dead letters are found from the overview, and one row of their summary is 
   await makeDeadLetters(broker, client);
   await open();
   await expect(page.getByText("5 dead letters")).toBeVisible();
-  await link(page, "dead 5").click();
+  await follow(link(page, "dead 5"));
   await expect(row(page, "billing")).toContainText("rejected");
   await button(page, "Redrive rejected billing").click();
   await expect(page.getByRole("dialog")).toContainText("moves 3 ready messages");
@@ -49,7 +49,7 @@ test("dead letters are found from the overview, and one row of their summary is 
 test("one message shows its deaths, and is deleted alone", async ({ page, broker, client, open }) => {
   await makeDeadLetters(broker, client);
   await open("queues/%2F/dead/failures");
-  await link(row(page, "shipping"), "Browse").click();
+  await follow(link(row(page, "shipping"), "Browse"));
   await expect(page.locator(".message")).toHaveCount(2);
   await page.locator("summary", { hasText: "shipping 1" }).click();
   await expect(row(page, "shipping")).toContainText("rejected");
@@ -100,7 +100,7 @@ test("the browser pages and filters, and its address holds the filters", async (
   await expect(previews).toHaveText(["west 2"]);
   await page.reload();
   await expect(previews).toHaveText(["west 2"]);
-  await page.getByRole("link", { name: "Remove the filter Body contains" }).click();
+  await follow(page.getByRole("link", { name: "Remove the filter Body contains" }));
   await expect(previews).toHaveCount(3);
 });
 
@@ -138,13 +138,19 @@ test("without an archive, its page says how to get one", async ({ page, open }) 
 test.describe("with an archive", () => {
   test.use({ hasArchive: true, timezoneId: "Asia/Kolkata" });
 
-  test("a consumed message is found by its key and its time, and replayed", async ({ page, broker, client, open }) => {
+  test("a consumed message is found by its key and its time, and replayed", async ({
+    page,
+    broker,
+    client,
+    open,
+    visit,
+  }) => {
     await client.assertQueue("orders", { arguments: { "x-archive": true } });
     for (const key of ["order-1", "order-2", "order-1"])
       await fill(client, "orders", [`about ${key}`], { correlationId: key });
     await client.purgeQueue("orders");
     await open("queues/%2F/orders");
-    await tab(page, "Archive").click();
+    await follow(tab(page, "Archive"));
     const previews = page.locator(".message .preview");
     await expect(previews).toHaveCount(3);
 
@@ -163,9 +169,17 @@ test.describe("with an archive", () => {
     await expect(news(page)).toContainText("Replayed 2 messages.");
     expect((await broker.queue("orders")).messages).toBe(2);
 
+    await page.locator("summary").first().click();
+    await button(page, "Replay").click();
+    await expect(page.getByRole("dialog")).toContainText("delivers 1 archived message again");
+    await submit(page, "Replay");
+    await expect(news(page)).toContainText("Replayed 1 message.");
+
+    await visit("archive");
     await client.deleteQueue("orders");
-    await link(page.getByRole("navigation", { name: "Sections" }), "Archive").click();
-    await link(row(page, "no longer exists"), "Search").click();
+    await page.reload();
+
+    await follow(link(row(page, "no longer exists"), "Search"));
     await expect(previews).toHaveCount(3);
   });
 });

@@ -1,6 +1,6 @@
 import { AxeBuilder } from "@axe-core/playwright";
 import { fail, fill } from "./support/broker.js";
-import { button, expect, link, row, test } from "./support/fixtures.js";
+import { button, expect, follow, link, row, test } from "./support/fixtures.js";
 
 test("the overview leads with what needs attention, and follows it live", async ({ page, broker, client, open }) => {
   await open();
@@ -18,7 +18,7 @@ test("the overview leads with what needs attention, and follows it live", async 
     "Publishers are blocked: low on disk",
     "5 queues without consumers",
   ]);
-  await link(attention, "2 more").click();
+  await follow(link(attention, "2 more"));
   await expect(page.getByText("1–5 of 5")).toBeVisible();
 });
 
@@ -28,7 +28,7 @@ test("the charts follow the traffic over each range, and can be read by keyboard
   await open("queues/%2F/jobs");
   const legend = page.getByRole("figure").last().locator(".legend");
   for (const range of ["10 minutes", "Hour", "Day"]) {
-    await link(page, range).click();
+    await follow(link(page, range));
     await expect(link(page, range)).toHaveAttribute("aria-current", "page");
     await expect(legend).toContainText("Ready 1,234");
   }

@@ -1,5 +1,5 @@
 import { fail } from "./support/broker.js";
-import { button, expect, link, test } from "./support/fixtures.js";
+import { button, expect, follow, link, test } from "./support/fixtures.js";
 
 const MARKUP = `<img src=x onerror="alert(1)"></td><b>&amp;`;
 const TEXT = `${MARKUP}\u001b[31m\u202e`;
@@ -47,7 +47,7 @@ test("markup and escapes in names, headers and bodies are shown as text", async 
   await expect(page.getByRole("group", { name: "Body" })).toContainText([SHOWN, JSON.stringify(MARKUP)]);
   await expect(main.locator("dt", { hasText: SHOWN })).toHaveCount(2);
 
-  await link(main, SHOWN).first().click();
+  await follow(link(main, SHOWN).first());
   await expect(page).toHaveTitle(`${SHOWN} · Leveret`);
   await button(page, "Delete").click();
   await expect(page.getByRole("dialog").getByRole("heading")).toHaveText(`Delete ${SHOWN}?`);
@@ -68,6 +68,6 @@ test("the browser enforces the content security policy", async ({ page, open, ex
 test("a name that a browser would resolve as a path never reaches another queue", async ({ page, client, open }) => {
   await client.assertQueue(".");
   await open("queues");
-  await link(page, ".").click();
+  await follow(link(page, "."));
   await expect(page.getByText("A browser cannot put the name “.” in an address")).toBeVisible();
 });

@@ -1,5 +1,5 @@
 import { fill } from "./support/broker.js";
-import { button, expect, link, news, row, submit, tab, test } from "./support/fixtures.js";
+import { button, expect, follow, link, news, row, submit, tab, test } from "./support/fixtures.js";
 
 test("a queue is created, bound, published to and browsed", async ({ page, broker, client, open }) => {
   await open();
@@ -14,10 +14,10 @@ test("a queue is created, bound, published to and browsed", async ({ page, broke
     arguments: { "x-max-length": 10 },
   });
 
-  await tab(page, "Bindings").click();
+  await follow(tab(page, "Bindings"));
   await button(page, "Add a binding").click();
   await submit(page, "Bind", { "From exchange": "amq.topic", "Routing key": "order.*" });
-  await link(row(page, "order.*"), "amq.topic").click();
+  await follow(link(row(page, "order.*"), "amq.topic"));
 
   await expect(page.getByRole("heading", { name: "amq.topic" })).toBeVisible();
   await button(page, "Publish").click();
@@ -32,8 +32,8 @@ test("a queue is created, bound, published to and browsed", async ({ page, broke
     Value: "eu",
   });
 
-  await link(page, "orders/eu #1").click();
-  await tab(page, "Messages").click();
+  await follow(link(page, "orders/eu #1"));
+  await follow(tab(page, "Messages"));
   await page.locator("summary", { hasText: "order.new" }).click();
   expect(await page.getByRole("group", { name: "Body" }).textContent()).toBe(
     '{\n  "id": 9007199254740993,\n  "tags": []\n}',
@@ -120,7 +120,7 @@ test("an exchange is created, bound, unbound and deleted", async ({ page, broker
 
   const delayed = { routing_key: "", payload: "x", properties: { headers: { "x-delay": 3_600_000 } } };
   await broker.api("POST", "exchanges/%2F/later/publish", delayed);
-  await tab(page, "Messages").click();
+  await follow(tab(page, "Messages"));
   await expect(page.locator(".message")).toHaveCount(1);
   await button(page, "Delete").click();
   await expect(page.getByRole("dialog")).toContainText("0 bindings and 1 message");
@@ -174,7 +174,7 @@ test("the flow marks a loop, and traces where a message would go", async ({ page
   await page.getByLabel("Routing key").fill("other");
   await page.keyboard.press("Enter");
   await expect(page.getByText("No queue would take it.")).toBeVisible();
-  await link(page, "queue audit").click();
+  await follow(link(page, "queue audit"));
   await expect(page.getByRole("heading", { name: "audit" })).toBeVisible();
 });
 
@@ -189,12 +189,12 @@ test("a connection is found by its name, and closing it says what is requeued", 
   const worker = await broker.channel({ name: "resizer" });
   await worker.consume("jobs", () => {}, { consumerTag: "resizer-1" });
   await open("consumers");
-  await row(page, "resizer-1").getByRole("link", { name: "(1)" }).click();
+  await follow(row(page, "resizer-1").getByRole("link", { name: "(1)" }));
   await expect(page.getByRole("heading", { name: "Channel 1" })).toBeVisible();
-  await link(page, "Connections").click();
+  await follow(link(page, "Connections"));
   await page.getByRole("searchbox", { name: "Search connections" }).fill("RESIZ");
   await expect(page.getByText("1–1 of 1, among 2")).toBeVisible();
-  await link(page, "resizer").click();
+  await follow(link(page, "resizer"));
   await button(page, "Close").click();
   await expect(page.getByRole("dialog")).toContainText("requeues 2 unacknowledged messages");
   await submit(page, "Close the connection", { Reason: "stuck" });
@@ -209,7 +209,7 @@ test("a stream shows its groups' lag, and a group is moved", async ({ page, brok
   await open("streams");
   await expect(page.locator(".lags")).toHaveText("audit25");
   await expect(link(page, "plain")).toHaveCount(0);
-  await link(page, "audit").click();
+  await follow(link(page, "audit"));
   await button(page, "Move audit").click();
   await expect(page.getByRole("dialog")).toContainText("skips 25 messages");
   await submit(page, "Move", { To: "first" });

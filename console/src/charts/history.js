@@ -9,6 +9,14 @@ import { card, switcher } from "../ui/parts.js";
 import { chart } from "./chart.js";
 
 const RANGES = { minutes: "10 minutes", hour: "Hour", day: "Day" };
+const FEWEST_STEPS = 24;
+
+/** So that the first minutes of a broker or a queue fill the chart. @param {Record<string, any>} past */
+function withoutBlankStart({ start, step_ms, ...lines }) {
+  const blank = lines.publish.slice(0, -FEWEST_STEPS).filter((/** @type {unknown} */ value) => value === null).length;
+  const rest = Object.entries(lines).map(([name, values]) => [name, values.slice(blank)]);
+  return { start: start + blank * step_ms, step_ms, ...Object.fromEntries(rest) };
+}
 
 /** @param {AbortSignal} signal @param {string[]} path */
 export function historyCard(signal, path) {
@@ -16,8 +24,8 @@ export function historyCard(signal, path) {
   const [rates, depths] = [chart("Messages a second", rate), chart("Messages held", count)];
   const history = new Live(signal, (attempt) => get(path, { range }, attempt));
   history.subscribe(() => {
-    const past = history.value;
-    if (!past) return;
+    if (!history.value) return;
+    const past = range === "minutes" ? withoutBlankStart(history.value) : history.value;
     const times = { start: past.start, stepMs: past.step_ms };
     rates.update({
       ...times,

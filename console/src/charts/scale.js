@@ -11,7 +11,7 @@ export function valueStep(highest, count) {
 
 /** Round times of day between two moments. @param {number} start @param {number} end */
 export function timeTicks(start, end) {
-  const every = MINUTE_MS * ([2, 10].find((minutes) => (end - start) / MINUTE_MS <= minutes * 6) ?? 240);
+  const every = MINUTE_MS * ([1, 2, 10].find((minutes) => (end - start) / MINUTE_MS <= minutes * 6) ?? 240);
   const zone = new Date(end).getTimezoneOffset() * MINUTE_MS;
   const ticks = [];
   for (let time = Math.ceil((start - zone) / every) * every + zone; time <= end; time += every) ticks.push(time);

@@ -43,10 +43,10 @@ export function remember(changes) {
   history.replaceState(null, "", hrefWith(changes));
 }
 
-/** Draws the view afresh even if it is the present one. @param {string} address */
+/** Leaves the present view at once, and draws the new one even if it is the same. @param {string} address */
 export function go(address) {
-  if (address === location.hash) dispatchEvent(new HashChangeEvent("hashchange"));
-  else location.hash = address;
+  if (address !== location.hash) history.pushState(null, "", address);
+  dispatchEvent(new HashChangeEvent("hashchange"));
 }
 
 /** The default exchange has no name, so a path needs one for it. @param {string} name */

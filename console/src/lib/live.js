@@ -6,11 +6,21 @@ const REST_FACTOR = 10;
 const LONGEST_WAIT_MS = 30_000;
 
 /** @type {Set<Live<any>>} */
-const open = new Set();
+const polled = new Set();
 
 /** After a change, so that its effect shows at once. */
 export function refreshAll() {
-  for (const live of open) live.refreshIfPolled();
+  for (const live of polled) void live.refresh();
+}
+
+/** Nothing is polled meanwhile, as it may be being deleted. @template T @param {() => Promise<T>} change */
+export async function whileChanging(change) {
+  for (const live of polled) live.stop();
+  try {
+    return await change();
+  } finally {
+    refreshAll();
+  }
 }
 
 document.addEventListener("visibilitychange", () => document.hidden || refreshAll());
@@ -27,7 +37,6 @@ export class Live {
   #timer = 0;
   #signal;
   #load;
-  #isPolled;
   #everyMs;
 
   /**
@@ -38,20 +47,20 @@ export class Live {
   constructor(signal, load, { once = false, everyMs = REFRESH_MS } = {}) {
     this.#signal = signal;
     this.#load = load;
-    this.#isPolled = !once;
+
     this.#everyMs = everyMs;
-    if (!signal.aborted) open.add(this);
+    if (!once && !signal.aborted) polled.add(this);
     signal.addEventListener("abort", () => {
-      open.delete(this);
-      this.#stop();
+      polled.delete(this);
+      this.stop();
     });
-    this.loading = this.refresh();
+    void this.refresh();
   }
 
   /** The first value. */
   async first() {
-    await this.loading;
-    if (this.value === undefined) throw this.error ?? this.#signal.reason;
+    await new Promise((settle) => this.subscribe(() => (this.value !== undefined || this.error) && settle(null)));
+    if (this.value === undefined) throw this.error;
     return this.value;
   }
 
@@ -61,13 +70,9 @@ export class Live {
     listener();
   }
 
-  refreshIfPolled() {
-    if (this.#isPolled) void this.refresh();
-  }
-
   /** Gives up the attempt under way, so that a late answer never replaces a newer one. */
   async refresh() {
-    this.#stop();
+    this.stop();
     if (this.#signal.aborted) return;
     const { signal } = (this.#attempt = new AbortController());
     const started = performance.now();
@@ -77,10 +82,11 @@ export class Live {
     else this.error = outcome.reason;
     for (const listener of this.#listeners) listener();
     const wait = Math.min(LONGEST_WAIT_MS, Math.max(this.#everyMs, REST_FACTOR * (performance.now() - started)));
-    this.#timer = setTimeout(() => document.hidden || this.refreshIfPolled(), wait);
+    if (polled.has(this)) this.#timer = setTimeout(() => document.hidden || this.refresh(), wait);
   }
 
-  #stop() {
+  /** Until the next refresh. */
+  stop() {
     clearTimeout(this.#timer);
     this.#attempt.abort();
   }

@@ -54,7 +54,7 @@ export function openFinder() {
   );
   const closed = new AbortController();
   const places = new Live(closed.signal, (signal) => find(box.value.trim(), signal), { once: true });
-  let chosen = 0;
+  let [chosen, searching] = [0, Promise.resolve()];
 
   /** @param {Place | undefined} place */
   const visit = (place) => {
@@ -79,14 +79,14 @@ export function openFinder() {
   places.subscribe(draw);
   box.addEventListener("input", () => {
     chosen = 0;
-    places.loading = places.refresh();
+    searching = places.refresh();
   });
   box.addEventListener("keydown", async (event) => {
     const step = { ArrowDown: 1, ArrowUp: -1, Enter: 0 }[event.key];
     if (step === undefined) return;
     event.preventDefault();
     // Whoever types quickly means the results of all that they have typed.
-    await places.loading;
+    await searching;
     const found = places.value ?? [];
     if (step === 0) return visit(found[chosen]);
     chosen = (chosen + step + found.length) % found.length || 0;

@@ -2,7 +2,7 @@
 
 import { messageOf } from "../lib/api.js";
 import { h, newId, nodesOf } from "../lib/dom.js";
-import { refreshAll } from "../lib/live.js";
+import { whileChanging } from "../lib/live.js";
 import { valuesOf } from "./fields.js";
 import { button, notice } from "./parts.js";
 import { toast } from "./toast.js";
@@ -60,10 +60,9 @@ export function openForm({ title, effect, fields, submit, isDestructive, action 
   const form = h("form", {}, heading, h("div.body", {}, foreseen, fields), problem, h("footer", {}, cancel, confirm));
   const dialog = h("dialog", { "aria-labelledby": heading.id, "aria-describedby": foreseen?.id }, form);
   handleSubmit(form, problem, async (values) => {
-    const news = await action(values);
+    const news = await whileChanging(() => action(values));
     dialog.close();
     if (news) toast(news);
-    refreshAll();
   });
   present(dialog);
   if (isDestructive && !fields) cancel.focus();

@@ -2,7 +2,7 @@
 
 import { messageOf } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { refreshAll } from "../lib/live.js";
+import { whileChanging } from "../lib/live.js";
 import { button, notice } from "./parts.js";
 
 const SHOWN_MS = 6000;
@@ -20,10 +20,9 @@ export function toast(text, tone = "good") {
 /** For a change that needs no form. @param {() => Promise<unknown>} change @param {string} news */
 export async function act(change, news) {
   try {
-    await change();
+    await whileChanging(change);
     toast(news);
   } catch (error) {
     toast(messageOf(error), "bad");
   }
-  refreshAll();
 }

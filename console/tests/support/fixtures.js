@@ -92,4 +92,12 @@ export async function submit(page, name, values = {}) {
   }
   await button(dialog, name).click();
   await expect(dialog).toHaveCount(0);
+  await expect(page.locator("main[aria-busy]")).toHaveCount(0);
+}
+
+/** Clicks a link, and waits for the next page, as the present one stays until that has loaded. */
+export async function follow(target) {
+  const present = await target.page().locator("main > *").first().elementHandle();
+  await target.click();
+  await expect.poll(() => present.evaluate((element) => element.isConnected)).toBe(false);
 }
