@@ -50,6 +50,7 @@ pub use crate::config::{
     ArchiveConfig, AuthMechanism, CertLogin, Config, ConfigError, DefaultPermissions, LoginField,
     ResourceLimit, SanType, Secret, TlsConfig, TlsVersion,
 };
+use crate::management::Management;
 use crate::net::{Listeners, Tls, http};
 pub use crate::peer::Endpoint;
 pub use crate::store::StoreError;
@@ -99,12 +100,21 @@ impl Broker {
 
         // HTTP outlasts AMQP, so that probes and scrapes see the stop.
         let (mut beside, stop_beside) = (JoinSet::new(), CancellationToken::new());
-        let _tunnels = cluster
+        let tunnels = cluster
             .as_ref()
             .zip(listeners.cluster.pop())
             .map(|(cluster, listener)| cluster.start(listener));
-        let (api, sampling) = management::router(&node, &endpoints);
-        let metrics = management::metrics::router(node.clone()).merge(management::probes(&node));
+        let management = Management::new(&node, cluster.clone(), &endpoints);
+        let (api, metrics, sampling) = (
+            management.api(),
+            management.metrics(),
+            management.sampling(),
+        );
+        if let Some(tunnels) = tunnels {
+            let server =
+                http::Server::new(management.for_members(), &node.config, stop_beside.clone());
+            beside.spawn(server.serve_tunnels(tunnels));
+        }
         let sampling = stop_beside.clone().run_until_cancelled_owned(sampling);
         beside.spawn(async { sampling.await.unwrap_or_default() });
         for (listeners, routes) in [(listeners.http, api), (listeners.metrics, metrics)] {

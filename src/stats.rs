@@ -43,7 +43,7 @@ pub enum Count {
     Reject,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Counts([u64; COUNTS]);
 
 impl Counts {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
-use leveret_codec::{ConnectionTuneOk, TableBuf};
+use leveret_codec::{ConnectionTuneOk, ReplyCode, TableBuf};
 use parking_lot::Mutex;
 
 use super::{Queue, Vhost};
@@ -121,6 +121,8 @@ struct Registry {
     /// The number of open connections of each virtual host, and the totals of the closed ones.
     vhosts: HashMap<Box<str>, (usize, Totals)>,
     of_deleted_vhosts: Totals,
+    /// The node is drained.
+    is_refusing: bool,
 }
 
 impl Client {
@@ -264,8 +266,15 @@ impl Clients {
             open,
             users,
             vhosts,
+            is_refusing,
             ..
         } = &mut *self.0.lock();
+        if *is_refusing {
+            return Err(AmqpError::new(
+                ReplyCode::ConnectionForced,
+                "the node is drained",
+            ));
+        }
         let (user, vhost) = (&client.introduction.user, &client.vhost.name);
         let of_vhost = &mut vhosts.entry(vhost.clone()).or_default().0;
         if let Some(most) = vhost_limits.reached(Limit::Connections, *of_vhost) {
@@ -286,6 +295,14 @@ impl Clients {
         let client = Arc::new(client);
         open.insert(client.id, client.clone());
         Ok(client)
+    }
+
+    pub fn refuse_new(&self, is_refusing: bool) {
+        self.0.lock().is_refusing = is_refusing;
+    }
+
+    pub fn is_refusing(&self) -> bool {
+        self.0.lock().is_refusing
     }
 
     /// Keeps its traffic in the totals, whether it was admitted or not.

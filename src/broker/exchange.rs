@@ -9,7 +9,6 @@ use parking_lot::{Mutex, RwLock};
 use super::{Node, Queue, Vhost};
 use crate::arguments::{ExchangeSettings, QueueSettings};
 use crate::catalog::{ExchangeDefinition, Id, QueueDefinition};
-use crate::clock::Millis;
 use crate::policy::Applied;
 use crate::routing::{ExchangeKind, Router};
 use crate::stats::{Count, Counts};
@@ -94,10 +93,9 @@ impl Exchange {
         self.alternate.read().clone()
     }
 
-    /// For a delayed exchange, how many messages are waiting and how many are parked.
-    pub fn delayed_and_parked(&self, now: Millis) -> Option<(u64, u64)> {
-        let stats = self.store.as_ref().filter(|_| self.is_delayed)?.stats(now);
-        Some((stats.delayed, stats.parked))
+    /// The queue that holds a delayed exchange's messages.
+    pub fn delayed(&self) -> Option<&Arc<Queue>> {
+        self.store.as_ref().filter(|_| self.is_delayed)
     }
 }
 

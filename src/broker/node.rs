@@ -81,7 +81,7 @@ pub struct Node {
     failure: OnceLock<String>,
 }
 
-/// Since the start.
+/// Since the start. In a cluster, a queue's leader counts its creation and deletion.
 #[derive(Default)]
 pub struct QueueChurn {
     pub declared: AtomicU64,
@@ -196,10 +196,6 @@ impl Node {
     /// Whether a stop has begun. There are no more deliveries then.
     pub fn is_draining(&self) -> bool {
         self.is_draining.load(Ordering::SeqCst)
-    }
-
-    pub fn is_in_service(&self) -> bool {
-        !self.is_draining() && !self.stopping.is_cancelled() && !self.is_cut_off()
     }
 
     /// The first part of a stop: ends deliveries, and waits a while for what is out to be settled.

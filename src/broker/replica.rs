@@ -3,13 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use foldhash::HashMap;
-
 use super::janitor::Janitor;
 use super::{Node, Queue, Reign, Shards, Stamp};
 use crate::catalog::{Id, Shard};
 use crate::clock::Millis;
-use crate::queue::{QueueStats, State};
+use crate::queue::State;
 use crate::store::{self, Part, Place, RowKey, RowKind, Rows, Store, read_record};
 
 impl Node {
@@ -78,6 +76,7 @@ impl Node {
     /// The reign's tasks must have ended. `rebuild` must follow.
     pub fn end_reign(&self, group: Shard, reign: &Reign) {
         reign.close();
+        self.stir();
         self.members_of(group)
             .iter()
             .for_each(|queue| drop(queue.slot.lock()));
@@ -196,13 +195,6 @@ impl Node {
                 }
             }
         }
-    }
-
-    /// The numbers of the queues that this node leads or holds alone.
-    pub fn led_stats(&self) -> HashMap<Id, QueueStats> {
-        let (now, queues) = (self.clock.now(), self.shards().queues(|_| true));
-        let led = queues.iter().filter(|queue| queue.is_led_here());
-        led.map(|queue| (queue.id, queue.stats(now))).collect()
     }
 }
 

@@ -207,7 +207,9 @@ impl Vhost {
                 );
                 let queue =
                     Queue::new(id, definition, node.feasible(settings), applied, self, node);
-                node.churn.created.fetch_add(1, Ordering::Relaxed);
+                node.churn
+                    .created
+                    .fetch_add(queue.is_led_here().into(), Ordering::Relaxed);
                 owned.extend(queue.definition.owner.map(|owner| (owner, id)));
                 catalog.insert(
                     id,
@@ -264,7 +266,9 @@ impl Vhost {
                             .owner
                             .map(|owner| owned.remove(&(owner, id)));
                         self.queues.remove(queue.name());
-                        node.churn.deleted.fetch_add(1, Ordering::Relaxed);
+                        node.churn
+                            .deleted
+                            .fetch_add(queue.is_led_here().into(), Ordering::Relaxed);
                     }
                     Some(Destination::Exchange(exchange)) => {
                         drop(self.exchanges.remove(&exchange.definition.name))

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 use super::Cluster;
 use crate::catalog::{NodeId, Shard};
 
 pub struct Report {
+    /// By address.
     pub members: Vec<MemberReport>,
     pub groups: Vec<GroupReport>,
 }
@@ -30,6 +33,36 @@ pub struct ReplicaReport {
     pub is_voter: bool,
     /// In entries, as far as the leader knows.
     pub lag: Option<u64>,
+    pub has_caught_up: bool,
+}
+
+impl Report {
+    pub fn address_of(&self, id: NodeId) -> Option<&str> {
+        let member = self.members.iter().find(|member| member.id == id);
+        member.map(|member| &*member.address)
+    }
+
+    pub fn leads_of(&self, id: NodeId) -> usize {
+        self.groups
+            .iter()
+            .filter(|group| group.leader == Some(id))
+            .count()
+    }
+
+    /// The groups that would have no working majority without this node.
+    pub fn groups_that_need(&self, id: NodeId) -> Vec<Shard> {
+        let is_running = |id| self.members.iter().any(|it| it.id == id && it.is_running);
+        let needs = |group: &&GroupReport| {
+            let voters = || group.replicas.iter().filter(|replica| replica.is_voter);
+            let left = voters().filter(|it| it.id != id && it.has_caught_up && is_running(it.id));
+            voters().any(|voter| voter.id == id) && 2 * left.count() <= voters().count()
+        };
+        self.groups
+            .iter()
+            .filter(needs)
+            .map(|group| group.shard)
+            .collect()
+    }
 }
 
 impl Cluster {
@@ -45,6 +78,20 @@ impl Cluster {
     /// The node that serves a shard, if this one reaches it.
     pub fn leader(&self, shard: Shard) -> Option<NodeId> {
         self.leader_of(shard).map(|leader| leader.id)
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.joined.is_cancelled()
+    }
+
+    /// Nothing unless it is another node, and within reach. It is cancelled once that ends.
+    pub fn link_to(&self, member: NodeId) -> Option<CancellationToken> {
+        Some(self.session(member)?.closed.clone())
+    }
+
+    /// The same on every node.
+    pub fn session_key(&self) -> &[u8] {
+        self.tls.session_key.as_ref()
     }
 
     pub fn report(&self) -> Report {
@@ -69,6 +116,7 @@ impl Cluster {
                         id,
                         is_voter,
                         lag: lead.lag_of(id),
+                        has_caught_up: lead.is_close(id),
                     };
                     lead.replicas.iter().map(replica).collect()
                 }
@@ -77,6 +125,7 @@ impl Cluster {
                         id,
                         is_voter: true,
                         lag: None,
+                        has_caught_up: false,
                     };
                     self.replicas_for(shard).into_iter().map(replica).collect()
                 }
@@ -92,8 +141,10 @@ impl Cluster {
                 replicas,
             }
         };
+        let mut members = Vec::from_iter(self.members().into_iter().map(member));
+        members.sort_by(|a, b| a.address.cmp(&b.address));
         Report {
-            members: self.members().into_iter().map(member).collect(),
+            members,
             groups: Shard::groups().map(group).collect(),
         }
     }

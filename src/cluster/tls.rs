@@ -37,6 +37,8 @@ pub type Stream = TlsStream<BufReader<TcpStream>>;
 pub struct Tls {
     connector: TlsConnector,
     acceptor: TlsAcceptor,
+    /// Also follows from the secret, but tells nothing of it.
+    pub session_key: ring::hmac::Tag,
 }
 
 #[derive(Debug)]
@@ -106,6 +108,10 @@ impl Tls {
         Ok(Self {
             connector: Arc::new(client).into(),
             acceptor: Arc::new(server).into(),
+            session_key: ring::hmac::sign(
+                &ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &seed),
+                b"console sessions",
+            ),
         })
     }
 

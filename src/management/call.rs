@@ -6,7 +6,7 @@ use axum::body::Body;
 use axum::extract::{ConnectInfo, FromRequestParts, RawPathParams};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, Method, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -14,6 +14,7 @@ use tracing::{info, warn};
 
 use super::error::{ApiError, Reply};
 use super::json::MAX_NAME_BYTES;
+use super::members::{Forwarded, NOT_JOINED};
 use super::output::Done;
 use super::rates::Baseline;
 use super::{Api, session};
@@ -58,8 +59,10 @@ pub struct Call {
     pub headers: HeaderMap,
     /// The body, if the route streams it.
     pub(super) upload: Mutex<Option<Body>>,
-    method: Method,
-    path: String,
+    /// Set if another node has let it in.
+    pub(super) forwarded: Option<Forwarded>,
+    pub(super) method: Method,
+    pub(super) uri: Uri,
     level: Level,
     segments: RawPathParams,
 }
@@ -72,13 +75,28 @@ impl Call {
             ));
         }
         let ConnectInfo(peer) = (head.extensions.remove::<ConnectInfo<Peer>>())
-            .expect("the listener describes the peer");
-        let user = authenticate(api, &peer, &head.headers).map_err(|error| {
-            match head.headers.contains_key("x-requested-with") {
+            .ok_or_else(|| ApiError::refused("Its envelope names no caller"))?;
+        let forwarded = head.extensions.remove::<Forwarded>();
+        let user = match &forwarded {
+            Some(caller) => (api
+                .node
+                .entries
+                .read()
+                .get::<User>(&[&caller.user])
+                .cloned())
+            .ok_or_else(|| ApiError::login_needed("Login failed")),
+            // It may not know the users yet.
+            None if api.cluster().is_some_and(|cluster| !cluster.has_joined()) => {
+                Err(ApiError::unavailable(NOT_JOINED))
+            }
+            None => authenticate(api, &peer, &head.headers),
+        };
+        let user = user.map_err(
+            |error| match head.headers.contains_key("x-requested-with") {
                 true => error.without_prompt(),
                 false => error,
-            }
-        })?;
+            },
+        )?;
         let segments = RawPathParams::from_request_parts(head, &()).await;
         let call = Self {
             api: api.clone(),
@@ -89,7 +107,8 @@ impl Call {
             headers: head.headers.clone(),
             upload: Mutex::default(),
             method: head.method.clone(),
-            path: head.uri.path().into(),
+            uri: head.uri.clone(),
+            forwarded,
             level,
             segments: segments.map_err(|error| ApiError::bad_field("path", error.body_text()))?,
         };
@@ -199,7 +218,7 @@ impl Call {
     }
 
     pub fn baseline(&self) -> Baseline {
-        self.api.rates.baseline(self.node.clock.now())
+        self.api.baseline()
     }
 
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
@@ -246,7 +265,12 @@ impl Call {
     }
 
     pub fn log(&self) {
-        info!(user = &*self.user.name, path = self.path, "{}", self.method);
+        info!(
+            user = &*self.user.name,
+            path = self.uri.path(),
+            "{}",
+            self.method
+        );
     }
 }
 

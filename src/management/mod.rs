@@ -4,24 +4,28 @@
 
 mod api;
 mod call;
+mod census;
 mod console;
 mod error;
 mod flow;
 mod history;
 mod input;
 mod json;
-pub mod metrics;
+mod members;
+mod metrics;
 mod openapi;
 mod output;
 mod rates;
 mod routes;
 mod session;
 mod stream;
+mod usage;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::http::StatusCode;
+use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -29,18 +33,21 @@ use uuid::Uuid;
 
 pub use self::api::load_definitions;
 use self::history::History;
-use self::rates::Rates;
+use self::members::Members;
+use self::rates::{Baseline, Rates};
 use self::session::Sessions;
 use crate::broker::Node;
+use crate::cluster::Cluster;
 use crate::peer::Endpoint;
 
-const NODE_NAME: &str = "leveret@localhost";
 /// Each request in progress takes a thread, so that none holds up messages.
 const CONCURRENT_REQUESTS: usize = 64;
 
 /// What all requests share.
-struct Api {
+pub struct Api {
     node: Arc<Node>,
+    /// Nothing on a single node.
+    members: Option<Members>,
     endpoints: Vec<Endpoint>,
     rates: Rates,
     history: Mutex<History>,
@@ -48,39 +55,68 @@ struct Api {
     permits: Semaphore,
 }
 
-/// The API with the probes, and a task that must run beside it to sample rates.
-pub fn router(
-    node: &Arc<Node>,
-    endpoints: &[Endpoint],
-) -> (Router, impl Future<Output = ()> + use<>) {
-    let api = Arc::new(Api {
-        node: node.clone(),
-        endpoints: endpoints.into(),
-        rates: Rates::new(node.clock.now()),
-        history: Mutex::default(),
-        sessions: Sessions::new(Uuid::new_v4().as_bytes()),
-        permits: Semaphore::new(CONCURRENT_REQUESTS),
-    });
-    let router = api::routes()
-        .into_router(&api)
-        .merge(probes(node))
-        .merge(console::router());
-    (router, rates::keep_sampling(api))
+impl Api {
+    fn baseline(&self) -> Baseline {
+        self.rates.baseline(self.node.clock.now())
+    }
 }
 
-/// They need no login. An alarm does not fail readiness, since consumers are what clears it.
-pub fn probes(node: &Arc<Node>) -> Router {
-    let node = node.clone();
-    let ready = move || {
-        std::future::ready(match node.is_in_service() {
-            true => (StatusCode::OK, "ok\n"),
-            false => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
-        })
-    };
-    Router::new()
-        .route("/health", get(async || "ok\n"))
-        .route("/health/live", get(async || "ok\n"))
-        .route("/health/ready", get(ready))
+pub struct Management(Arc<Api>);
+
+impl Management {
+    pub fn new(node: &Arc<Node>, cluster: Option<Arc<Cluster>>, endpoints: &[Endpoint]) -> Self {
+        let sessions = match &cluster {
+            Some(cluster) => Sessions::new(cluster.session_key()),
+            None => Sessions::new(Uuid::new_v4().as_bytes()),
+        };
+        Self(Arc::new(Api {
+            node: node.clone(),
+            members: cluster.map(Members::new),
+            endpoints: endpoints.into(),
+            rates: Rates::new(node.clock.now()),
+            history: Mutex::default(),
+            sessions,
+            permits: Semaphore::new(CONCURRENT_REQUESTS),
+        }))
+    }
+
+    pub fn api(&self) -> Router {
+        (api::routes().into_router(&self.0))
+            .merge(self.probes())
+            .merge(console::router())
+    }
+
+    pub fn metrics(&self) -> Router {
+        metrics::router(self.0.clone()).merge(self.probes())
+    }
+
+    /// It believes what a request says of its caller, so only other nodes may reach it.
+    pub fn for_members(&self) -> Router {
+        let (api, routes) = (&self.0, api::routes());
+        let questions = routes.questions.clone().with_state(api.clone());
+        let router = routes.into_router(api).merge(questions);
+        router.layer(from_fn_with_state(api.clone(), members::receive))
+    }
+
+    /// A task that must run beside the API, to sample rates.
+    pub fn sampling(&self) -> impl Future<Output = ()> + use<> {
+        rates::keep_sampling(self.0.clone())
+    }
+
+    /// They need no login. An alarm does not fail readiness, since consumers are what clears it.
+    fn probes(&self) -> Router {
+        let api = self.0.clone();
+        let ready = move || {
+            std::future::ready(match api.out_of_service() {
+                None => (StatusCode::OK, "ok\n".into()),
+                Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+            })
+        };
+        Router::new()
+            .route("/health", get(async || "ok\n"))
+            .route("/health/live", get(async || "ok\n"))
+            .route("/health/ready", get(ready))
+    }
 }
 
 /// How many files and sockets the process has open, and how many it may.

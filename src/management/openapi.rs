@@ -65,7 +65,7 @@ pub fn describe(routes: &Routes) -> Value {
     let settings = SchemaSettings::draft2020_12()
         .with(|it| it.definitions_path = "/components/schemas".into());
     let (mut schemas, mut paths) = (settings.into_generator(), Map::new());
-    for route in &routes.0 {
+    for route in &routes.table {
         let segments = route
             .path
             .split('/')

@@ -1,8 +1,11 @@
 //! What handlers answer, and how a query filters, sorts, pages and narrows it.
 
+mod merged;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, LOCATION};
@@ -162,51 +165,63 @@ impl Call {
         name: impl Fn(&T) -> Cow<str>,
         view: impl Fn(&T) -> V,
     ) -> Reply<Listing<V>> {
-        self.list_sorting(items, name, |_, _| None, view)
+        self.list_fetching(items, name, |_| (), |(), _, _| None, |(), item| view(item))
     }
 
-    /// As `list_with`, where `quick_key` can sort by some fields without a view.
-    pub fn list_sorting<T, V: Serialize>(
+    /// As `list_with`, where views need something that is `fetch`ed for as few items as will do,
+    /// and `quick_key` can sort by some fields without a view.
+    pub fn list_fetching<T, F, V: Serialize>(
         &self,
         mut items: Vec<T>,
         name: impl Fn(&T) -> Cow<str>,
-        quick_key: impl Fn(&T, &str) -> Option<SortKey>,
-        view: impl Fn(&T) -> V,
+        fetch: impl Fn(&[T]) -> F,
+        quick_key: impl Fn(&F, &T, &str) -> Option<SortKey>,
+        view: impl Fn(&F, &T) -> V,
     ) -> Reply<Listing<V>> {
         let (Query(shape), total_count) = (Query::<Shape>::read(self, &[])?, items.len());
-        if let Some(filter) = shape.name_filter()? {
-            items.retain(|item| filter.matches(&name(item)));
+        shape.filter(&mut items, &name)?;
+        let needs_all = shape.search.is_some() || shape.sort().is_some_and(|path| path != "name");
+        let fetched = needs_all.then(|| fetch(&items));
+        if let Some(fetched) = &fetched {
+            shape.search(&mut items, |item| view(fetched, item));
         }
-        let columns = Columns::parse(shape.columns.as_deref());
-        if let Some(text) = shape.search.as_deref().map(str::to_lowercase) {
-            items.retain(|item| columns.mention(&view(item), &text));
-        }
-        match shape.sort.as_deref() {
-            None | Some("") => {}
-            Some(path) => items.sort_by_cached_key(|item| {
-                quick_key(item, path).unwrap_or_else(|| SortKey::of(&view(item), path))
+        match (shape.sort(), &fetched) {
+            (None, _) => {}
+            (Some("name"), _) | (_, None) => {
+                items.sort_by_cached_key(|item| name(item).into_owned())
+            }
+            (Some(path), Some(fetched)) => items.sort_by_cached_key(|item| {
+                quick_key(fetched, item, path)
+                    .unwrap_or_else(|| SortKey::of(&view(fetched, item), path))
             }),
         }
         if Flag::is_set(shape.sort_reverse) {
             items.reverse();
         }
-        let mut out = Vec::new();
-        let shown = shape.open_page(&items, total_count, &mut out)?;
-        out.push(b'[');
-        for (index, item) in shown.iter().enumerate() {
-            out.extend((index > 0).then_some(b','));
-            columns.write(&view(item), &mut out);
-        }
-        out.push(b']');
-        out.extend(shape.page.map(|_| b'}'));
-        Ok(Listing(Json(StatusCode::OK, out, PhantomData)))
+        let (mut out, columns) = (Vec::new(), Columns::parse(shape.columns.as_deref()));
+        let shown = &items[shape.open_page(items.len(), total_count, &mut out)?];
+        let fetched = fetched.unwrap_or_else(|| fetch(shown));
+        Ok(shape.close_page(out, shown, |item, out| {
+            columns.write(&view(&fetched, item), out)
+        }))
     }
 }
 
 impl Shape {
-    fn name_filter(&self) -> Reply<Option<Pattern>> {
+    fn sort(&self) -> Option<&str> {
+        self.sort.as_deref().filter(|path| !path.is_empty())
+    }
+
+    fn search<T, V: Serialize>(&self, items: &mut Vec<T>, view: impl Fn(&T) -> V) {
+        if let Some(text) = self.search.as_deref().map(str::to_lowercase) {
+            let columns = Columns::parse(self.columns.as_deref());
+            items.retain(|item| columns.mention(&view(item), &text));
+        }
+    }
+
+    fn filter<T>(&self, items: &mut Vec<T>, name_of: impl Fn(&T) -> Cow<str>) -> Reply<()> {
         let Some(name) = self.name.as_deref().filter(|_| self.page.is_some()) else {
-            return Ok(None);
+            return Ok(());
         };
         let is_regex = Flag::is_set(self.use_regex);
         let source = if is_regex {
@@ -215,20 +230,20 @@ impl Shape {
             fancy_regex::escape(name)
         };
         let pattern = Pattern::new(&format!("(?i){source}"));
-        pattern
-            .map(Some)
-            .map_err(|problem| ApiError::bad_field("name", problem))
+        let pattern = pattern.map_err(|problem| ApiError::bad_field("name", problem))?;
+        items.retain(|item| pattern.matches(&name_of(item)));
+        Ok(())
     }
 
-    /// Writes a page's envelope up to its items, which it returns.
-    fn open_page<'a, T>(
+    /// Writes a page's envelope up to its items, whose places it returns.
+    fn open_page(
         &self,
-        items: &'a [T],
+        filtered_count: usize,
         total_count: usize,
         out: &mut Vec<u8>,
-    ) -> Reply<&'a [T]> {
+    ) -> Reply<Range<usize>> {
         let Some(page) = self.page else {
-            return Ok(items);
+            return Ok(0..filtered_count);
         };
         let size = self.page_size.unwrap_or(DEFAULT_PAGE_SIZE);
         if page == 0 {
@@ -240,7 +255,7 @@ impl Shape {
                 format!("it must be from 1 to {MAX_PAGE_SIZE}"),
             ));
         }
-        let (filtered_count, page_count) = (items.len(), items.len().div_ceil(size));
+        let page_count = filtered_count.div_ceil(size);
         if page > page_count.max(1) {
             let reason = format!("page: there are only {page_count}");
             return Err(ApiError::new(
@@ -249,12 +264,28 @@ impl Shape {
                 reason,
             ));
         }
-        let shown = items.chunks(size).nth(page - 1).unwrap_or_default();
+        let shown = (page - 1) * size..filtered_count.min(page * size);
         let item_count = shown.len();
         out.extend(format!(
             r#"{{"page":{page},"page_size":{size},"page_count":{page_count},"item_count":{item_count},"filtered_count":{filtered_count},"total_count":{total_count},"items":"#
         ).bytes());
         Ok(shown)
+    }
+
+    fn close_page<T, V>(
+        &self,
+        mut out: Vec<u8>,
+        shown: &[T],
+        write: impl Fn(&T, &mut Vec<u8>),
+    ) -> Listing<V> {
+        out.push(b'[');
+        for (index, item) in shown.iter().enumerate() {
+            out.extend((index > 0).then_some(b','));
+            write(item, &mut out);
+        }
+        out.push(b']');
+        out.extend(self.page.map(|_| b'}'));
+        Listing(Json(StatusCode::OK, out, PhantomData))
     }
 }
 
@@ -332,7 +363,7 @@ impl<'a> Columns<'a> {
     }
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SortKey {
     Absent,
     /// In thousandths, as no rate is finer.

@@ -1,7 +1,9 @@
 //! Rates: a live count, less what it was five to ten seconds ago.
 //!
 //! A sample holds only what has ever counted something, and none is taken while nothing happens.
+//! In a cluster it is of this node's clients, and of the queues that it leads.
 
+use std::ops::AddAssign;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -10,10 +12,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::Api;
-use crate::broker::{Node, Queue, Totals};
+use crate::broker::{Node, Totals};
 use crate::catalog::Id;
 use crate::clock::Millis;
 use crate::stats::{Count, Counts};
@@ -56,6 +58,20 @@ pub struct Rate {
     rate: f64,
 }
 
+/// A number with its change per second, in thousandths. Those of several nodes can be added.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Measure {
+    pub value: u64,
+    rate: i64,
+}
+
+/// The same for counts.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Counted {
+    pub counts: Counts,
+    pub rates: Counts,
+}
+
 impl Rates {
     pub fn new(now: Millis) -> Self {
         let empty = Arc::new(Sample {
@@ -76,7 +92,7 @@ pub(super) async fn keep_sampling(api: Arc<Api>) {
     loop {
         let (node, mut sample) = (api.node.clone(), api.rates.0.lock()[1].0.clone());
         let now = node.clock.now();
-        if node.take_stirred() {
+        if node.take_stirred() || sample.misses_remote_traffic(&node) {
             let taking = tokio::task::spawn_blocking(move || Sample::take(&node, now));
             sample = taking.await.map_or(sample, Arc::new);
         }
@@ -99,6 +115,17 @@ pub(super) async fn keep_sampling(api: Arc<Api>) {
 }
 
 impl Sample {
+    /// Deliveries from queues that are led elsewhere stir nothing here.
+    fn misses_remote_traffic(&self, node: &Node) -> bool {
+        node.shards.is_some() && {
+            let mut sampled = Counts::default();
+            self.vhosts
+                .values()
+                .for_each(|totals| sampled += &totals.traffic.counts);
+            sampled != node.clients.totals().traffic.counts
+        }
+    }
+
     fn take(node: &Node, now: Millis) -> Self {
         let vhosts = node.clients.totals_by_vhost();
         let mut sample = Self {
@@ -114,7 +141,7 @@ impl Sample {
         };
         for vhost in node.vhosts() {
             let mut sums = [0; 3];
-            for queue in vhost.queues() {
+            for queue in vhost.queues().iter().filter(|queue| queue.is_led_here()) {
                 let stats = queue.stats(now);
                 if !queue.is_stream() {
                     sums = std::array::from_fn(|index| sums[index] + stats.depths()[index]);
@@ -179,35 +206,75 @@ pub fn churn(node: &Node, vhosts: &HashMap<Box<str>, Totals>) -> [u64; 7] {
 }
 
 impl Baseline {
-    pub fn rate(&self, before: u64, now: u64) -> Rate {
-        Rate::over(self.now.saturating_sub(self.since), before, now)
+    /// For what can change without causing a sample, such as the bytes of heartbeats.
+    pub fn slow(&self, before: u64, now: u64) -> Measure {
+        Measure::over(self.now.saturating_sub(self.sample.taken), before, now)
     }
 
-    /// For what can change without causing a sample, such as the bytes of heartbeats.
-    pub fn slow_rate(&self, before: u64, now: u64) -> Rate {
-        Rate::over(self.now.saturating_sub(self.sample.taken), before, now)
+    fn measure(&self, before: u64, now: u64) -> Measure {
+        Measure::over(self.now.saturating_sub(self.since), before, now)
     }
 
     pub fn counts_of(&self, id: Id) -> Counts {
         self.sample.counts.get(&id).copied().unwrap_or_default()
     }
 
-    pub fn stats(&self, names: &'static [Counter], before: Counts, now: Counts) -> MessageStats {
-        let elapsed = self.now.saturating_sub(self.since);
+    pub fn counted(&self, before: Counts, counts: Counts) -> Counted {
+        let rate = |now, before: u64| self.measure(before.min(now), now).rate as u64;
+        Counted {
+            counts,
+            rates: counts.map_with(&before, rate),
+        }
+    }
+
+    /// Of one queue.
+    pub fn depths(&self, id: Id, now: [u64; 3]) -> [Measure; 3] {
+        let before = self.sample.depths.get(&id).copied().unwrap_or_default();
+        std::array::from_fn(|index| self.measure(before[index], now[index]))
+    }
+}
+
+impl Measure {
+    fn over(elapsed: Millis, before: u64, value: u64) -> Self {
+        let rate = (value as f64 - before as f64) * 1e6 / elapsed.max(1000) as f64;
+        Self {
+            value,
+            rate: rate.round() as i64,
+        }
+    }
+
+    pub fn rate(self) -> Rate {
+        Rate::of(self.rate)
+    }
+}
+
+pub fn add_each<const N: usize>(sums: &mut [Measure; N], others: [Measure; N]) {
+    for (sum, other) in sums.iter_mut().zip(others) {
+        sum.value += other.value;
+        sum.rate += other.rate;
+    }
+}
+
+impl Counted {
+    pub fn named(self, names: &'static [Counter]) -> MessageStats {
         MessageStats {
             names,
-            before,
-            now,
-            elapsed,
+            counted: self,
         }
     }
 }
 
+impl AddAssign for Counted {
+    fn add_assign(&mut self, other: Self) {
+        self.counts += &other.counts;
+        self.rates += &other.rates;
+    }
+}
+
 impl Rate {
-    fn over(elapsed: Millis, before: u64, now: u64) -> Self {
-        let per_second = (now as f64 - before as f64) * 1000.0 / elapsed.max(1000) as f64;
+    fn of(thousandths: i64) -> Self {
         Self {
-            rate: (per_second * 10.0).round() / 10.0,
+            rate: (thousandths as f64 / 100.0).round() / 10.0,
         }
     }
 }
@@ -252,14 +319,12 @@ pub const QUEUE_COUNTERS: &[Counter] = CHANNEL_COUNTERS.split_at(3).1;
 #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
 pub struct MessageStats {
     names: &'static [Counter],
-    before: Counts,
-    now: Counts,
-    elapsed: Millis,
+    counted: Counted,
 }
 
 impl MessageStats {
     pub fn is_blank(&self) -> bool {
-        self.now == Counts::default()
+        self.counted.counts == Counts::default()
     }
 }
 
@@ -268,12 +333,8 @@ impl Serialize for MessageStats {
         let mut map = serializer.serialize_map(None)?;
         for Counter(name, details, parts) in self.names {
             let sum = |counts: &Counts| parts.iter().map(|part| counts[*part]).sum::<u64>();
-            let now = sum(&self.now);
-            map.serialize_entry(name, &now)?;
-            map.serialize_entry(
-                details,
-                &Rate::over(self.elapsed, sum(&self.before).min(now), now),
-            )?;
+            map.serialize_entry(name, &sum(&self.counted.counts))?;
+            map.serialize_entry(details, &Rate::of(sum(&self.counted.rates) as i64))?;
         }
         map.end()
     }
@@ -290,32 +351,15 @@ pub struct Depths {
     messages_unacknowledged_details: Rate,
 }
 
-impl Baseline {
-    pub fn depths_of(&self, queues: &[Arc<Queue>]) -> Depths {
-        self.depths(
-            queues
-                .iter()
-                .map(|queue| (queue.id, queue.stats(self.now).depths())),
-        )
-    }
-
-    /// The sums over queues, given each one's id and depths.
-    pub fn depths(&self, queues: impl IntoIterator<Item = (Id, [u64; 3])>) -> Depths {
-        let (mut before, mut now) = ([0; 3], [0; 3]);
-        for (id, depths) in queues {
-            let earlier = self.sample.depths.get(&id).copied().unwrap_or_default();
-            for index in 0..now.len() {
-                before[index] += earlier[index];
-                now[index] += depths[index];
-            }
-        }
-        Depths {
-            messages: now[0],
-            messages_details: self.rate(before[0], now[0]),
-            messages_ready: now[1],
-            messages_ready_details: self.rate(before[1], now[1]),
-            messages_unacknowledged: now[2],
-            messages_unacknowledged_details: self.rate(before[2], now[2]),
+impl From<[Measure; 3]> for Depths {
+    fn from([all, ready, unacked]: [Measure; 3]) -> Self {
+        Self {
+            messages: all.value,
+            messages_details: all.rate(),
+            messages_ready: ready.value,
+            messages_ready_details: ready.rate(),
+            messages_unacknowledged: unacked.value,
+            messages_unacknowledged_details: unacked.rate(),
         }
     }
 }

@@ -21,6 +21,7 @@ use super::Api;
 use super::call::{Call, Level};
 use super::error::{ApiError, Reply};
 use super::input::Input;
+use super::members::{Place, Question, answering};
 use super::openapi::Operation;
 use super::output::Output;
 use crate::config::Config;
@@ -41,11 +42,23 @@ pub struct Route {
     pub describe: fn(&mut Operation),
     body_limit: fn(&Config) -> usize,
     is_streamed: bool,
+    locate: fn(&Call, &[u8]) -> Place,
     run: Box<Run>,
 }
 
+impl Route {
+    /// Says where in a cluster a call is answered, given its body. The default is here.
+    pub fn at(&mut self, locate: fn(&Call, &[u8]) -> Place) {
+        self.locate = locate;
+    }
+}
+
 #[derive(Default)]
-pub struct Routes(pub Vec<Route>);
+pub struct Routes {
+    pub table: Vec<Route>,
+    /// What other nodes may ask.
+    pub questions: Router<Arc<Api>>,
+}
 
 macro_rules! methods {
     ($($name:ident => $method:ident,)*) => {$(
@@ -55,8 +68,8 @@ macro_rules! methods {
             level: Level,
             handler: Handler<I, O>,
             summary: &'static str,
-        ) {
-            self.0.push(Route {
+        ) -> &mut Route {
+            self.table.push_mut(Route {
                 method: Method::$method,
                 path,
                 level,
@@ -67,8 +80,9 @@ macro_rules! methods {
                 },
                 body_limit: I::body_limit,
                 is_streamed: I::IS_STREAMED,
+                locate: |_, _| Place::Here,
                 run: Box::new(move |call, body| Ok(handler(call, I::read(call, body)?)?.respond())),
-            });
+            })
         }
     )*};
 }
@@ -81,9 +95,13 @@ impl Routes {
         delete => DELETE,
     }
 
+    pub fn answer<Q: Question>(&mut self) {
+        self.questions = answering::<Q>(std::mem::take(&mut self.questions));
+    }
+
     pub fn into_router(self, api: &Arc<Api>) -> Router {
         let mut router = Router::new();
-        for route in self.0 {
+        for route in self.table {
             let filter = MethodFilter::try_from(route.method.clone()).expect("a common method");
             let (path, api, route) = (format!("/api/{}", route.path), api.clone(), Arc::new(route));
             let handler = on(filter, move |request| {
@@ -106,6 +124,55 @@ impl Routes {
     }
 }
 
+/// A call that has been let in.
+pub struct Errand {
+    pub call: Arc<Call>,
+    route: Arc<Route>,
+    /// Empty if the route streams it.
+    body: Bytes,
+}
+
+impl Errand {
+    pub fn place(&self) -> Place {
+        (self.route.locate)(&self.call, &self.body)
+    }
+
+    /// One that is streamed can be taken only once.
+    pub fn take_body(&self) -> Body {
+        let upload = self.call.upload.lock().take();
+        upload.unwrap_or_else(|| self.body.clone().into())
+    }
+
+    pub fn has_body(&self) -> bool {
+        !self.route.is_streamed || self.call.upload.lock().is_some()
+    }
+
+    /// On this node.
+    pub async fn run(&self) -> Reply<Response> {
+        let (call, route, body) = (self.call.clone(), self.route.clone(), self.body.clone());
+        // The asker of a part holds a permit, and two nodes must not wait for each other's.
+        let _permit = match &self.call.forwarded {
+            Some(caller) if caller.is_part => None,
+            _ => Some(self.call.api.permits.acquire().await),
+        };
+        let handling = tokio::task::spawn_blocking(move || {
+            let answer = (route.run)(&call, &body);
+            // A tool takes a 404 as "deleted", and the delete that it repeats may be unsynced.
+            if answer.is_err() && route.method == Method::DELETE {
+                call.synced(call.node.store.journal.appended())?;
+            }
+            answer
+        });
+        handling.await.map_err(|error| {
+            ApiError::new(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "internal_error",
+                error.to_string(),
+            )
+        })?
+    }
+}
+
 async fn serve(api: Arc<Api>, route: Arc<Route>, request: Request) -> Response {
     let (mut head, body) = request.into_parts();
     let call = match Call::admit(&api, route.level, &mut head).await {
@@ -122,25 +189,20 @@ async fn serve(api: Arc<Api>, route: Arc<Route>, request: Request) -> Response {
         Ok(body) => body,
         Err(error) => return last_word(error),
     };
-    let answer = async {
-        let _permit = api.permits.acquire().await;
-        let handling = tokio::task::spawn_blocking(move || {
-            let answer = (route.run)(&call, &body);
-            // A tool takes a 404 as "deleted", and the delete that it repeats may be unsynced.
-            if answer.is_err() && route.method == Method::DELETE {
-                call.synced(call.node.store.journal.appended())?;
-            }
-            answer
-        });
-        handling.await.map_err(|error| {
-            ApiError::new(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                "internal_error",
-                error.to_string(),
-            )
-        })?
+    let errand = Errand {
+        call: Arc::new(call),
+        route,
+        body,
     };
-    let mut response = answer.await.into_response();
+    let answer = match &api.members {
+        Some(members) => members.dispatch(&errand).await,
+        None => errand.run().await,
+    };
+    let unread = errand.call.upload.lock().take();
+    let mut response = match (answer, unread) {
+        (Err(error), Some(unread)) => refuse(error, unread).await,
+        (answer, _) => answer.into_response(),
+    };
     let headers = response.headers_mut();
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

@@ -11,7 +11,9 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use tokio_io_timeout::TimeoutStream;
@@ -24,6 +26,9 @@ use crate::peer::Peer;
 
 /// How long requests in progress may delay a stop.
 const STOP_GRACE: Duration = Duration::from_secs(1);
+
+/// How long another node's connection is kept without a request.
+pub const TUNNEL_IDLE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Server {
@@ -57,24 +62,43 @@ impl Server {
             }
         }
         drop(listener);
-        let _ = timeout(STOP_GRACE, async {
-            while tasks.join_next().await.is_some() {}
-        })
-        .await;
-        tasks.shutdown().await;
+        wind_up(tasks).await;
+    }
+
+    /// The same, over streams that other nodes have opened. Their requests have no `Peer`.
+    pub async fn serve_tunnels<S>(mut self, mut tunnels: UnboundedReceiver<S>)
+    where
+        S: AsyncRead + AsyncWrite + Send + 'static,
+    {
+        self.request_timeout = TUNNEL_IDLE;
+        self.idle_timeout = self.idle_timeout.max(TUNNEL_IDLE);
+        let mut tasks = JoinSet::new();
+        loop {
+            tokio::select! {
+                () = self.stop.cancelled() => break,
+                Some(_) = tasks.join_next() => {}
+                Some(stream) = tunnels.recv() => drop(tasks.spawn(self.clone().answer(stream, None))),
+            }
+        }
+        wind_up(tasks).await;
     }
 
     async fn converse(self, gate: Gate, socket: TcpStream, mut peer: Peer) {
         let deadline = Instant::now() + self.request_timeout;
-        let Some(stream) = gate.admit(socket, &mut peer, deadline).await else {
-            return;
-        };
+        if let Some(stream) = gate.admit(socket, &mut peer, deadline).await {
+            self.answer(stream, Some(peer)).await;
+        }
+    }
+
+    async fn answer(self, stream: impl AsyncRead + AsyncWrite, peer: Option<Peer>) {
         let mut stream = TimeoutStream::new(stream);
         stream.set_read_timeout(Some(self.idle_timeout));
         stream.set_write_timeout(Some(self.idle_timeout));
         let routes = TowerToHyperService::new(self.routes);
         let service = service_fn(|mut request: Request<Incoming>| {
-            request.extensions_mut().insert(ConnectInfo(peer.clone()));
+            if let Some(peer) = &peer {
+                request.extensions_mut().insert(ConnectInfo(peer.clone()));
+            }
             routes.call(request)
         });
         let connection = http1::Builder::new()
@@ -93,7 +117,16 @@ impl Server {
             }
         };
         if let Err(error) = outcome {
-            debug!(peer = %peer.addr, "the HTTP connection failed: {error}");
+            let peer = peer.as_ref().map(|peer| tracing::field::display(peer.addr));
+            debug!(peer, "the HTTP connection failed: {error}");
         }
     }
+}
+
+async fn wind_up(mut tasks: JoinSet<()>) {
+    let _ = timeout(STOP_GRACE, async {
+        while tasks.join_next().await.is_some() {}
+    })
+    .await;
+    tasks.shutdown().await;
 }

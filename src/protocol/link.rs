@@ -110,7 +110,8 @@ impl Link {
 
     /// What becomes of the deliveries of a channel that closes.
     pub fn outcome_of_loss(&self) -> Outcome {
-        if self.node.is_draining() || self.node.stopping.is_cancelled() {
+        let node = &self.node;
+        if node.is_draining() || node.stopping.is_cancelled() || node.clients.is_refusing() {
             Outcome::Requeue
         } else {
             Outcome::Lose

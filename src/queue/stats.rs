@@ -7,7 +7,7 @@ use crate::stats::{Count, Counts};
 
 const UTILISATION_MS: f32 = 5000.0;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct QueueStats {
     pub ready: u64,
     pub ready_bytes: u64,
@@ -35,7 +35,7 @@ pub struct QueueStats {
 }
 
 /// Counts what has happened to messages beside delivery.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct Fates {
     /// Looping dead letters that had to wait their turn.
     pub braked: u64,

@@ -130,7 +130,12 @@ impl Archiver {
     }
 
     pub fn pending(&self) -> Vec<Pending> {
-        let spools = self.busy.members().into_iter().filter_map(|queue| {
+        let led = self
+            .busy
+            .members()
+            .into_iter()
+            .filter(|queue| queue.is_led_here());
+        let spools = led.filter_map(|queue| {
             let mut slot = queue.slot.lock();
             let spool = slot.state.spool()?;
             let progress = spool.progress();

@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod archive;
+mod cluster;
 mod jobs;
 mod lists;
 mod messages;
@@ -39,6 +40,8 @@ enum Verb {
     #[command(flatten)]
     Node(node::Verb),
     #[command(flatten)]
+    Cluster(cluster::Verb),
+    #[command(flatten)]
     List(lists::Verb),
     #[command(flatten)]
     Queues(queues::Verb),
@@ -73,6 +76,7 @@ pub fn run(args: Args) -> Result<()> {
     };
     let outcome = match args.verb {
         Verb::Node(verb) => verb.run(&ctl),
+        Verb::Cluster(verb) => verb.run(&ctl),
         Verb::List(verb) => verb.run(&ctl),
         Verb::Queues(verb) => verb.run(&ctl),
         Verb::Streams(verb) => verb.run(&ctl),

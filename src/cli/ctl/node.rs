@@ -128,7 +128,9 @@ fn await_startup(ctl: &Ctl) -> Result<()> {
 
 fn status(ctl: &Ctl) -> Result<()> {
     let overview = ctl.api.get(&api_path!("overview"))?;
-    let node = ctl.api.get(&api_path!("nodes"))?[0].take();
+    let node = ctl
+        .api
+        .get(&api_path!("nodes/{}", cell(&overview["node"])))?;
     if ctl.out.is_json() {
         return ctl.out.json(&json!({ "overview": overview, "node": node }));
     }

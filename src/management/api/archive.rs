@@ -12,6 +12,7 @@ use crate::access::{Resource, Right};
 use crate::archive::{ArchiveError, Damage, Filter, Found, MessageId, Search};
 use crate::broker::{Archiver, NewJob, Replay};
 use crate::clock::Millis;
+use crate::management::input::parse_object;
 use crate::management::json::text;
 use crate::queue::JobKind;
 use crate::store;
@@ -24,10 +25,11 @@ const PAGE_BYTES: usize = 16 << 20;
 #[rustfmt::skip]
 pub fn routes(routes: &mut Routes) {
     routes.get("archive", Management, overview, "The archive's health, and the queues that have history");
-    routes.get("archive/{vhost}/{queue}", Management, show, "How much history a queue has");
-    routes.get("archive/{vhost}/{queue}/count", Management, count, "Counts the matches in a queue's history");
-    routes.get("archive/{vhost}/{queue}/messages", Management, messages, "A page of a queue's history, in order of entry");
-    routes.post("archive/{vhost}/{queue}/replay", Management, replay, "Starts a job that puts the matches in a queue");
+    routes.get("archive/{vhost}/{queue}", Management, show, "How much history a queue has").at(super::queues::at_leader);
+    routes.get("archive/{vhost}/{queue}/count", Management, count, "Counts the matches in a queue's history").at(super::queues::at_leader);
+    routes.get("archive/{vhost}/{queue}/messages", Management, messages, "A page of a queue's history, in order of entry").at(super::queues::at_leader);
+    routes.post("archive/{vhost}/{queue}/replay", Management, replay, "Starts a job that puts the matches in a queue").at(at_target);
+    routes.answer::<Spools>();
 }
 
 /// RFC 3339, or milliseconds since the epoch.
@@ -155,6 +157,33 @@ struct ArchivedQueue {
     pending_messages: u64,
 }
 
+/// The virtual host and name of each queue with a spool, its messages and bytes, and their age.
+#[derive(Serialize, Deserialize)]
+struct Spools;
+
+impl Question for Spools {
+    const PATH: &str = "/spools";
+    type Answer = (Vec<((String, String), u64, u64, Millis)>, Option<String>);
+
+    /// Also tells why the store fails.
+    fn answer(&self, api: &Arc<Api>) -> Self::Answer {
+        let (archiver, now) = (api.node.archiver.as_ref(), api.node.clock.now());
+        let spools = archiver
+            .into_iter()
+            .flat_map(Archiver::pending)
+            .map(|spool| {
+                let names = (spool.series.vhost.into(), spool.series.queue.into());
+                (
+                    names,
+                    spool.messages,
+                    spool.bytes,
+                    now.saturating_sub(spool.oldest.unwrap_or(now)),
+                )
+            });
+        (spools.collect(), archiver.and_then(Archiver::failure))
+    }
+}
+
 fn overview(call: &Call, (): ()) -> Reply<Json<Overview>> {
     let node = &call.node;
     let Some(archiver) = &node.archiver else {
@@ -173,21 +202,24 @@ fn overview(call: &Call, (): ()) -> Reply<Json<Overview>> {
     };
 
     let (mut view, mut queues) = (Overview::default(), BTreeMap::<_, u64>::new());
-    for spool in archiver.pending() {
-        let names: (String, String) = (spool.series.vhost.into(), spool.series.queue.into());
+    let (spools, failures): (Vec<_>, Vec<_>) = call.api.ask_all(Spools).into_iter().unzip();
+    for (names, messages, bytes, age_ms) in spools.into_iter().flatten() {
         if may_see(&names.0, &names.1) {
-            let age_ms = spool.oldest.map(|it| node.clock.now().saturating_sub(it));
-            view.pending_age_ms = view.pending_age_ms.max(age_ms.unwrap_or(0));
-            view.pending_messages += spool.messages;
-            view.pending_bytes += spool.bytes;
-            *queues.entry(names).or_default() += spool.messages;
+            view.pending_age_ms = view.pending_age_ms.max(age_ms);
+            view.pending_messages += messages;
+            view.pending_bytes += bytes;
+            *queues.entry(names).or_default() += messages;
         }
     }
     let listing = turn(call).map_err(|busy| busy.reason).and_then(|_turn| {
         let listing = archiver.wait_for(node, archiver.archive.queues(may_list));
         listing.map_err(|error| error.to_string())
     });
-    let error = archiver.failure().or(listing.as_ref().err().cloned());
+    let error = failures
+        .into_iter()
+        .flatten()
+        .next()
+        .or(listing.as_ref().err().cloned());
     for names in listing.unwrap_or_default() {
         if may_see(&names.0, &names.1) {
             queues.entry(names).or_default();
@@ -342,6 +374,15 @@ struct ReplayRequest {
     to_queue: Option<Name>,
     /// Messages a second.
     rate: Option<Integer>,
+}
+
+/// The job is the target's.
+fn at_target(call: &Call, body: &[u8]) -> Place {
+    let request = parse_object::<ReplayRequest>(body).ok();
+    let to_queue = request.and_then(|request| request.to_queue);
+    let name = to_queue.as_deref().unwrap_or(call.named("queue"));
+    let target = call.vhost().ok().and_then(|vhost| vhost.find_queue(name));
+    target.map_or(Place::Here, |target| Place::Leader(target.shard))
 }
 
 fn replay(call: &Call, Body(request): Body<ReplayRequest>) -> Reply<Accepted> {

@@ -1,5 +1,6 @@
 //! What an operator should look at, found in one pass over the queues.
 
+use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,7 +10,7 @@ use super::prelude::*;
 use crate::broker::{Queue, Vhost};
 use crate::management::flow::Flow;
 use crate::management::history::{RATES, Range};
-use crate::management::rates::{Baseline, Depths};
+use crate::management::rates::{Baseline, Depths, Measure, add_each};
 use crate::queue::QueueStats;
 
 /// How many of a concern's queues the summary names.
@@ -24,6 +25,7 @@ pub fn routes(routes: &mut Routes) {
     routes.get("attention", Management, summary, "The alarm, and the queues that need attention, by concern");
     routes.get("attention/{vhost}", Management, summary, "The same within a virtual host");
     routes.get("findings", Management, list, "All queues that need attention, the worst first");
+    routes.answer::<FindingsIn>();
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -41,11 +43,11 @@ enum Concern {
     Paused,
 }
 
-#[derive(Clone, Serialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 struct Finding {
     concern: Concern,
     /// `queue`, or `exchange` for what is parked on a delayed one.
-    kind: &'static str,
+    kind: Cow<'static, str>,
     vhost: Box<str>,
     name: Box<str>,
     /// Those that the concern is about.
@@ -76,8 +78,8 @@ struct Selection {
 }
 
 fn summary(call: &Call, (): ()) -> Reply<Json<Attention>> {
-    let mut concerns = BTreeMap::new();
-    for finding in findings(call)? {
+    let (Survey { findings, backlog }, mut concerns) = (survey(call)?, BTreeMap::new());
+    for finding in findings {
         let view = concerns.entry(finding.concern).or_insert(ConcernView {
             concern: finding.concern,
             count: 0,
@@ -88,37 +90,68 @@ fn summary(call: &Call, (): ()) -> Reply<Json<Attention>> {
         view.messages += finding.messages;
         view.worst.extend((view.count <= NAMED).then_some(finding));
     }
-    let mut queues: Vec<_> = call.vhosts()?.iter().flat_map(|it| it.queues()).collect();
-    queues.retain(|queue| !queue.is_stream());
+
     call.item(&Attention {
-        backlog: call.baseline().depths_of(&queues),
-        alarm: call.node.alarms.resources().alarm(),
+        backlog: backlog.into(),
+        alarm: call.node.alarms.resources().alarm().or(call
+            .node
+            .alarms
+            .is_raised()
+            .then_some("another node is low on resources")),
         concerns: concerns.into_values().collect(),
     })
 }
 
 fn list(call: &Call, Query(Selection { concern }): Query<Selection>) -> Reply<Listing<Finding>> {
-    let mut findings = findings(call)?;
+    let mut findings = survey(call)?.findings;
     findings.retain(|finding| concern.is_none_or(|concern| concern == finding.concern));
     call.list_with(findings, |finding| (*finding.name).into(), Finding::clone)
 }
 
-fn findings(call: &Call) -> Reply<Vec<Finding>> {
-    let (baseline, mut findings) = (call.baseline(), Vec::new());
-    for vhost in call.vhosts()? {
-        examine(call, &baseline, &vhost, &mut findings);
+#[derive(Default, Serialize, Deserialize)]
+struct Survey {
+    findings: Vec<Finding>,
+    backlog: [Measure; 3],
+}
+
+/// Among what a node leads in these virtual hosts.
+#[derive(Serialize, Deserialize)]
+struct FindingsIn(Vec<Box<str>>);
+
+impl Question for FindingsIn {
+    const PATH: &str = "/findings";
+    type Answer = Survey;
+
+    fn answer(&self, api: &Arc<Api>) -> Self::Answer {
+        let (baseline, mut survey) = (api.baseline(), Survey::default());
+        for vhost in self.0.iter().filter_map(|name| api.node.vhost(name)) {
+            examine(api, &baseline, &vhost, &mut survey);
+        }
+        survey
+    }
+}
+
+fn survey(call: &Call) -> Reply<Survey> {
+    let names = call.vhosts()?.iter().map(|it| it.name.clone()).collect();
+    let Survey {
+        mut findings,
+        mut backlog,
+    } = Survey::default();
+    for share in call.api.ask_all(FindingsIn(names)) {
+        findings.extend(share.findings);
+        add_each(&mut backlog, share.backlog);
     }
     findings.sort_unstable_by(|a, b| {
         (Reverse(a.messages), &a.name).cmp(&(Reverse(b.messages), &b.name))
     });
-    Ok(findings)
+    Ok(Survey { findings, backlog })
 }
 
-fn examine(call: &Call, baseline: &Baseline, vhost: &Vhost, findings: &mut Vec<Finding>) {
+fn examine(api: &Api, baseline: &Baseline, vhost: &Vhost, survey: &mut Survey) {
     let mut note = |concern, kind, name: &str, messages, age_ms: Option<u64>| {
-        findings.push(Finding {
+        survey.findings.push(Finding {
             concern,
-            kind,
+            kind: Cow::Borrowed(kind),
             vhost: vhost.name.clone(),
             name: name.into(),
             messages,
@@ -126,8 +159,14 @@ fn examine(call: &Call, baseline: &Baseline, vhost: &Vhost, findings: &mut Vec<F
         });
     };
     let dead_letter_queues = LazyCell::new(|| Flow::of(vhost).dead_letter_queues());
-    for queue in vhost.queues() {
+    for queue in vhost.queues().into_iter().filter(|it| it.is_led_here()) {
         let (stats, name) = (queue.stats(baseline.now), queue.name());
+        if !queue.is_stream() {
+            add_each(
+                &mut survey.backlog,
+                baseline.depths(queue.id, stats.depths()),
+            );
+        }
         if stats.parked > 0 {
             note(Concern::Parked, "queue", name, stats.parked, None);
         }
@@ -143,13 +182,14 @@ fn examine(call: &Call, baseline: &Baseline, vhost: &Vhost, findings: &mut Vec<F
                 Concern::DeadLetters
             }
             0 => Concern::Unconsumed,
-            _ if is_growing(call, baseline, &queue, &stats) => Concern::Growing,
+            _ if is_growing(api, baseline, &queue, &stats) => Concern::Growing,
             _ => continue,
         };
         note(concern, "queue", name, stats.ready, stats.head_age_ms);
     }
     for exchange in vhost.exchanges() {
-        if let Some((_, parked @ 1..)) = exchange.delayed_and_parked(baseline.now) {
+        let store = exchange.delayed().filter(|store| store.is_led_here());
+        if let Some(parked @ 1..) = store.map(|store| store.stats(baseline.now).parked) {
             let name = &exchange.definition.name;
             note(Concern::Parked, "exchange", name, parked, None);
         }
@@ -167,12 +207,12 @@ fn is_named_for_errors(name: &str) -> bool {
     name == "error" || name.ends_with("_error")
 }
 
-fn is_growing(call: &Call, baseline: &Baseline, queue: &Queue, stats: &QueueStats) -> bool {
+fn is_growing(api: &Api, baseline: &Baseline, queue: &Queue, stats: &QueueStats) -> bool {
     if stats.head_age_ms < Some(BACKLOG_AGE_MS) {
         return false;
     }
     let step = Range::Minutes.step_at(baseline.now.saturating_sub(GROWTH_MS));
-    let history = call.api.history.lock();
+    let history = api.history.lock();
     let past = (history.queues.get(&queue.id)).and_then(|series| series.at(Range::Minutes, step));
     let sampled = || (baseline.sample.depths.get(&queue.id)).map_or(0.0, |it| it[1] as f32);
     stats.ready as f32 > past.map_or_else(sampled, |reading| reading[RATES])

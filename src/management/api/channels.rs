@@ -2,9 +2,13 @@
 
 use std::sync::atomic::Ordering;
 
+use foldhash::HashMap;
+use serde_json::value::RawValue;
+
 use super::connections::{self, ConnectionDetails};
 use super::prelude::*;
-use crate::broker::{ChannelReport, Client, ConsumerReport};
+use crate::broker::{ChannelReport, Client, ConsumerReport, Queue, Vhost};
+use crate::catalog::Id;
 use crate::management::rates::{Baseline, CHANNEL_COUNTERS, MessageStats};
 use crate::queue::ConsumerId;
 use crate::stats::Count;
@@ -13,17 +17,19 @@ use crate::stats::Count;
 pub fn routes(routes: &mut Routes) {
     routes.get("channels", Observer, list, "The channels");
     routes.get("vhosts/{vhost}/channels", Observer, list, "A virtual host's channels");
-    routes.get("connections/{connection}/channels", Observer, list, "A connection's channels");
-    routes.get("channels/{channel}", Observer, show, "A channel, with its consumers");
+    routes.get("connections/{connection}/channels", Observer, list, "A connection's channels").at(|_, _| Place::Anywhere);
+    routes.get("channels/{channel}", Observer, show, "A channel, with its consumers").at(|_, _| Place::Anywhere);
     routes.get("consumers", Observer, list_consumers, "The consumers");
     routes.get("consumers/{vhost}", Observer, list_consumers, "A virtual host's consumers");
+    routes.answer::<ConsumersOf>();
+    routes.answer::<Activity>();
 }
 
 #[derive(Serialize, JsonSchema)]
 struct ChannelView {
     name: String,
     number: u16,
-    node: &'static str,
+    node: String,
     vhost: Box<str>,
     user: Box<str>,
     state: &'static str,
@@ -67,7 +73,7 @@ struct QueueName {
 struct ChannelDetails {
     name: String,
     number: u16,
-    node: &'static str,
+    node: String,
     user: Box<str>,
     connection_name: String,
     peer_host: String,
@@ -78,12 +84,12 @@ fn name_of(client: &Client, channel: &ChannelReport) -> String {
     format!("{} ({})", client.name(), channel.number)
 }
 
-fn view(baseline: &Baseline, client: &Client, channel: &ChannelReport) -> ChannelView {
+fn view(api: &Api, baseline: &Baseline, client: &Client, channel: &ChannelReport) -> ChannelView {
     let counts = channel.traffic.read().counts;
     ChannelView {
         name: name_of(client, channel),
         number: channel.number,
-        node: NODE_NAME,
+        node: api.node_name(),
         vhost: client.vhost.name.clone(),
         user: client.user().into(),
         state: "running",
@@ -96,7 +102,9 @@ fn view(baseline: &Baseline, client: &Client, channel: &ChannelReport) -> Channe
         messages_unconfirmed: counts[Count::PublishToConfirm]
             .saturating_sub(counts[Count::Confirm]),
         connection_details: ConnectionDetails::of(client),
-        message_stats: baseline.stats(CHANNEL_COUNTERS, baseline.counts_of(channel.id), counts),
+        message_stats: baseline
+            .counted(baseline.counts_of(channel.id), counts)
+            .named(CHANNEL_COUNTERS),
         consumer_details: None,
     }
 }
@@ -109,10 +117,11 @@ fn list(call: &Call, (): ()) -> Reply<Listing<ChannelView>> {
             .into_iter()
             .map(move |channel| (client, channel))
     });
-    call.list_with(
+    call.list_merged(
         channels.collect(),
         |(client, channel)| name_of(client, channel).into(),
-        |(client, channel)| view(&baseline, client, channel),
+        |(client, _)| client.connected_at as i64,
+        |(client, channel)| view(&call.api, &baseline, client, channel),
     )
 }
 
@@ -125,8 +134,11 @@ fn show(call: &Call, (): ()) -> Reply<Json<ChannelView>> {
         .find(|channel| name_of(&client, channel) == name)
         .ok_or_else(ApiError::not_found)?;
     call.item(&ChannelView {
-        consumer_details: Some(consumers_of(call, &client, &channel, &|_| true)),
-        ..view(&call.baseline(), &client, &channel)
+        consumer_details: Some(views(
+            &call.api,
+            seats(&call.api, &client, &channel, &|_| true),
+        )),
+        ..view(&call.api, &call.baseline(), &client, &channel)
     })
 }
 
@@ -137,70 +149,147 @@ fn list_consumers(call: &Call, (): ()) -> Reply<Listing<ConsumerView>> {
             .binary_search_by(|vhost| vhost.name.cmp(&client.vhost.name))
             .is_ok()
     };
-    call.list(consumers(call, is_visible, &|_| true))
+    let views = consumers(&call.api, is_visible, &|_| true);
+    call.list_merged(views, |_| "".into(), |_| 0, ConsumerView::clone)
 }
 
-pub fn consumers(
-    call: &Call,
+/// Those on every node.
+pub fn consumers_of_queue(call: &Call, vhost: &Vhost, queue: &Queue) -> Vec<Box<RawValue>> {
+    let answers = call.api.ask_all(ConsumersOf(vhost.name.clone(), queue.id));
+    let views = answers.into_iter().flatten();
+    views
+        .filter_map(|json| RawValue::from_string(json).ok())
+        .collect()
+}
+
+#[derive(Serialize, Deserialize)]
+struct ConsumersOf(Box<str>, Id);
+
+impl Question for ConsumersOf {
+    const PATH: &str = "/consumers";
+    /// Each as JSON.
+    type Answer = Vec<String>;
+
+    fn answer(&self, api: &Arc<Api>) -> Self::Answer {
+        let Self(vhost, queue) = self;
+        let views = consumers(api, |client| client.vhost.name == *vhost, &|it| {
+            it.queue.id == *queue
+        });
+        views
+            .iter()
+            .filter_map(|view| serde_json::to_string(view).ok())
+            .collect()
+    }
+}
+
+/// Which of these consumers are active, where only one at a time is.
+#[derive(Serialize, Deserialize)]
+struct Activity(Vec<(Id, ConsumerId)>);
+
+impl Question for Activity {
+    const PATH: &str = "/activity";
+    type Answer = Vec<(ConsumerId, bool)>;
+
+    fn answer(&self, api: &Arc<Api>) -> Self::Answer {
+        let shards = api.node.shards();
+        let of = |&(queue, id): &_| Some((id, shards.queue(queue)?.is_single_active(id)?));
+        self.0.iter().filter_map(of).collect()
+    }
+}
+
+/// A consumer, and where it is.
+struct Seat {
+    id: ConsumerId,
+    consumer: Box<ConsumerReport>,
+    vhost: Box<str>,
+    channel: ChannelDetails,
+}
+
+fn consumers(
+    api: &Arc<Api>,
     of: impl Fn(&Client) -> bool,
     keep: &dyn Fn(&ConsumerReport) -> bool,
 ) -> Vec<ConsumerView> {
-    let mut views = Vec::new();
-    for client in call.node.clients.list().iter().filter(|client| of(client)) {
+    let mut all = Vec::new();
+    for client in api.node.clients.list().iter().filter(|client| of(client)) {
         for channel in client.channels() {
-            views.extend(consumers_of(call, client, &channel, keep));
+            all.extend(seats(api, client, &channel, keep));
         }
     }
-    views
+    views(api, all)
 }
 
-fn consumers_of(
-    call: &Call,
+fn seats(
+    api: &Api,
     client: &Client,
     channel: &ChannelReport,
     keep: &dyn Fn(&ConsumerReport) -> bool,
-) -> Vec<ConsumerView> {
-    let view =
-        |(id, consumer): (ConsumerId, Box<ConsumerReport>)| {
-            let ConnectionDetails {
-                name,
-                peer_host,
-                peer_port,
-            } = ConnectionDetails::of(client);
-            let active = consumer.queue.is_single_active(id);
-            ConsumerView {
-                consumer_tag: consumer.tag,
-                queue: QueueName {
-                    name: consumer.queue.name().into(),
-                    vhost: client.vhost.name.clone(),
-                },
-                ack_required: !consumer.no_ack,
-                exclusive: consumer.exclusive,
-                prefetch_count: consumer.prefetch,
-                active: active.unwrap_or(true),
-                activity_status: active.map_or("up", |active| {
-                    if active { "single_active" } else { "waiting" }
-                }),
-                consumer_timeout: (consumer.queue.settings().consumer_timeout_ms)
-                    .unwrap_or(call.node.config.consumer_timeout.as_millis() as u64),
-                arguments: Fields(consumer.arguments),
-                channel_details: ChannelDetails {
-                    name: name_of(client, channel),
-                    number: channel.number,
-                    node: NODE_NAME,
-                    user: client.user().into(),
-                    connection_name: name,
-                    peer_host,
-                    peer_port,
-                },
-            }
-        };
+) -> Vec<Seat> {
+    let details = || {
+        let ConnectionDetails {
+            name,
+            peer_host,
+            peer_port,
+        } = ConnectionDetails::of(client);
+        ChannelDetails {
+            name: name_of(client, channel),
+            number: channel.number,
+            node: api.node_name(),
+            user: client.user().into(),
+            connection_name: name,
+            peer_host,
+            peer_port,
+        }
+    };
     let consumers = channel.consumers.lock();
-    let kept: Vec<_> = consumers
-        .iter()
-        .filter(|(_, consumer)| keep(consumer))
-        .map(|(id, consumer)| (*id, consumer.clone()))
-        .collect();
+    let kept = consumers.iter().filter(|(_, consumer)| keep(consumer));
+    let kept = Vec::from_iter(kept.map(|(id, consumer)| (*id, consumer.clone())));
     drop(consumers);
-    kept.into_iter().map(view).collect()
+    let seat = |(id, consumer): (_, Box<ConsumerReport>)| Seat {
+        id,
+        consumer,
+        vhost: client.vhost.name.clone(),
+        channel: details(),
+    };
+    kept.into_iter().map(seat).collect()
+}
+
+fn views(api: &Arc<Api>, seats: Vec<Seat>) -> Vec<ConsumerView> {
+    let subjects = seats
+        .iter()
+        .map(|seat| (&*seat.consumer.queue, (seat.consumer.queue.id, seat.id)));
+    let elsewhere = HashMap::from_iter(api.ask_leaders(subjects, Activity).into_iter().flatten());
+    let view = |Seat {
+                    id,
+                    consumer,
+                    vhost,
+                    channel,
+                }| {
+        let queue = &consumer.queue;
+        let active = elsewhere
+            .get(&id)
+            .copied()
+            .or_else(|| queue.is_single_active(id));
+        ConsumerView {
+            consumer_tag: consumer.tag,
+            queue: QueueName {
+                name: queue.name().into(),
+                vhost,
+            },
+            ack_required: !consumer.no_ack,
+            exclusive: consumer.exclusive,
+            prefetch_count: consumer.prefetch,
+            active: active.unwrap_or(true),
+            activity_status: match active {
+                None => "up",
+                Some(true) => "single_active",
+                Some(false) => "waiting",
+            },
+            consumer_timeout: (queue.settings().consumer_timeout_ms)
+                .unwrap_or(api.node.config.consumer_timeout.as_millis() as u64),
+            arguments: Fields(consumer.arguments),
+            channel_details: channel,
+        }
+    };
+    seats.into_iter().map(view).collect()
 }

@@ -12,15 +12,15 @@ pub fn routes(routes: &mut Routes) {
     routes.get("connections", Observer, list, "The connections");
     routes.get("vhosts/{vhost}/connections", Observer, list, "A virtual host's connections");
     routes.get("connections/username/{user}", Observer, list, "A user's connections");
-    routes.delete("connections/username/{user}", Management, close, "Closes a user's connections");
-    routes.get("connections/{connection}", Observer, show, "A connection");
-    routes.delete("connections/{connection}", Management, close, "Closes a connection, giving the header X-Reason as the reason");
+    routes.delete("connections/username/{user}", Management, close, "Closes a user's connections").at(|_, _| Place::Everywhere);
+    routes.get("connections/{connection}", Observer, show, "A connection").at(|_, _| Place::Anywhere);
+    routes.delete("connections/{connection}", Management, close, "Closes a connection, giving the header X-Reason as the reason").at(|_, _| Place::Anywhere);
 }
 
 #[derive(Serialize, JsonSchema)]
 struct ConnectionView {
     name: String,
-    node: &'static str,
+    node: String,
     vhost: Box<str>,
     user: Box<str>,
     /// `running`, `blocked`, or `blocking` if it would be blocked were it to publish.
@@ -53,7 +53,7 @@ struct ConnectionView {
 }
 
 /// How other objects refer to a connection.
-#[derive(Serialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ConnectionDetails {
     pub name: String,
     pub peer_host: String,
@@ -94,7 +94,7 @@ fn view(call: &Call, baseline: &Baseline, client: &Client) -> ConnectionView {
     let given_name = properties.as_table().get("connection_name");
     ConnectionView {
         name,
-        node: NODE_NAME,
+        node: call.api.node_name(),
         vhost: client.vhost.name.clone(),
         user: user.clone(),
         state: match (
@@ -125,9 +125,9 @@ fn view(call: &Call, baseline: &Baseline, client: &Client) -> ConnectionView {
         user_provided_name: given_name.and_then(|name| Some(text(name.as_bytes()?).into())),
         client_properties: properties.as_table().into(),
         recv_oct,
-        recv_oct_details: baseline.slow_rate(received, recv_oct),
+        recv_oct_details: baseline.slow(received, recv_oct).rate(),
         send_oct,
-        send_oct_details: baseline.slow_rate(sent, send_oct),
+        send_oct_details: baseline.slow(sent, send_oct).rate(),
     }
 }
 
@@ -169,9 +169,10 @@ pub fn find(call: &Call, name: &str) -> Reply<Arc<Client>> {
 
 fn list(call: &Call, (): ()) -> Reply<Listing<ConnectionView>> {
     let baseline = call.baseline();
-    call.list_with(
+    call.list_merged(
         selected(call)?,
         |client| client.name().into(),
+        |client| client.connected_at as i64,
         |client| view(call, &baseline, client),
     )
 }

@@ -1,11 +1,14 @@
 //! Exchanges.
 
+use foldhash::HashMap;
+
 use super::prelude::*;
 use super::queues::{Conditions, PoliciesView};
 use crate::access::{Resource, Right};
 use crate::broker::{Exchange, Order, Vhost};
 use crate::catalog::ExchangeDefinition;
-use crate::management::rates::{Baseline, EXCHANGE_COUNTERS, MessageStats};
+use crate::management::census::Census;
+use crate::management::rates::{Counted, EXCHANGE_COUNTERS, MessageStats};
 
 #[rustfmt::skip]
 pub fn routes(routes: &mut Routes) {
@@ -14,6 +17,7 @@ pub fn routes(routes: &mut Routes) {
     routes.get("exchanges/{vhost}/{exchange}", Management, show, "An exchange; amq.default is the one without a name");
     routes.put("exchanges/{vhost}/{exchange}", Management, declare, "Declares an exchange");
     routes.delete("exchanges/{vhost}/{exchange}", Management, delete, "Deletes an exchange");
+    routes.answer::<TrafficOf>();
 }
 
 /// In a request, `name` and `vhost` count only in a definitions file.
@@ -71,8 +75,69 @@ struct ExchangeView {
     message_stats: MessageStats,
 }
 
-/// Without an `exchange`, it is that of the default exchange.
-fn view(baseline: &Baseline, vhost: &Vhost, exchange: Option<&Exchange>) -> ExchangeView {
+/// Without an exchange, it stands for the default one.
+type Listed = (Arc<Vhost>, Option<Arc<Exchange>>);
+/// Those of its virtual host and its own.
+type Names = (Box<str>, Box<str>);
+
+fn name_of((_, exchange): &Listed) -> &str {
+    exchange.as_ref().map_or("", |it| &it.definition.name)
+}
+
+fn names_of(listed: &Listed) -> Names {
+    (listed.0.name.clone(), name_of(listed).into())
+}
+
+/// What a node's own clients have published to these exchanges.
+#[derive(Serialize, Deserialize)]
+struct TrafficOf(Vec<Names>);
+
+impl Question for TrafficOf {
+    const PATH: &str = "/exchanges";
+    type Answer = Vec<(Names, Counted)>;
+
+    fn answer(&self, api: &Arc<Api>) -> Self::Answer {
+        let baseline = api.baseline();
+        let of = |names: &Names| {
+            let vhost = api.node.vhost(&names.0)?;
+            let (before, now) = if names.1.is_empty() {
+                let before = baseline.sample.default_exchanges.get(&vhost.name);
+                (
+                    before.copied().unwrap_or_default(),
+                    vhost.default_meter.counts(),
+                )
+            } else {
+                let exchange = vhost.find_exchange(&names.1)?;
+                (baseline.counts_of(exchange.id), exchange.meter.counts())
+            };
+            (now != Default::default()).then(|| (names.clone(), baseline.counted(before, now)))
+        };
+        self.0.iter().filter_map(of).collect()
+    }
+}
+
+struct Numbers {
+    traffic: HashMap<Names, Counted>,
+    census: Census,
+}
+
+fn numbers(call: &Call, listed: &[Listed]) -> Numbers {
+    let mut traffic = HashMap::<_, Counted>::default();
+    let answers = call
+        .api
+        .ask_all(TrafficOf(listed.iter().map(names_of).collect()));
+    for (names, counted) in answers.into_iter().flatten() {
+        *traffic.entry(names).or_default() += counted;
+    }
+    let stores = listed.iter().filter_map(|(_, it)| it.as_ref()?.delayed());
+    Numbers {
+        traffic,
+        census: Census::of(&call.api, stores),
+    }
+}
+
+fn view(numbers: &Numbers, listed: &Listed) -> ExchangeView {
+    let (vhost, exchange) = (&listed.0, listed.1.as_deref());
     let default = ExchangeDefinition {
         name: "".into(),
         kind: "direct".into(),
@@ -81,30 +146,22 @@ fn view(baseline: &Baseline, vhost: &Vhost, exchange: Option<&Exchange>) -> Exch
         internal: false,
         arguments: Default::default(),
     };
-    let (before, meter) = match exchange {
-        Some(exchange) => (baseline.counts_of(exchange.id), &exchange.meter),
-        None => (
-            baseline
-                .sample
-                .default_exchanges
-                .get(&vhost.name)
-                .copied()
-                .unwrap_or_default(),
-            &vhost.default_meter,
-        ),
-    };
-    let (messages_delayed, messages_parked) = exchange
-        .and_then(|it| it.delayed_and_parked(baseline.now))
-        .unzip();
+    let traffic = numbers.traffic.get(&names_of(listed));
+    let held = exchange
+        .and_then(Exchange::delayed)
+        .map(|store| numbers.census.stats(store));
     ExchangeView {
         spec: ExchangeSpec::of(
             exchange.map_or(&default, |it| &it.definition),
             Some(&vhost.name),
         ),
         policies: exchange.map(Exchange::policies).unwrap_or_default().into(),
-        messages_delayed,
-        messages_parked,
-        message_stats: baseline.stats(EXCHANGE_COUNTERS, before, meter.counts()),
+        messages_delayed: held.map(|stats| stats.delayed),
+        messages_parked: held.map(|stats| stats.parked),
+        message_stats: traffic
+            .copied()
+            .unwrap_or_default()
+            .named(EXCHANGE_COUNTERS),
     }
 }
 
@@ -125,30 +182,23 @@ pub fn find(call: &Call) -> Reply<(Arc<Vhost>, Option<Arc<Exchange>>)> {
 }
 
 fn list(call: &Call, (): ()) -> Reply<Listing<ExchangeView>> {
-    let (vhosts, baseline, mut exchanges) = (call.vhosts()?, call.baseline(), Vec::new());
-    for vhost in &vhosts {
-        exchanges.push((vhost, None));
-        exchanges.extend(
-            by_name(vhost)
-                .into_iter()
-                .map(|exchange| (vhost, Some(exchange))),
-        );
+    let mut exchanges = Vec::new();
+    for vhost in call.vhosts()? {
+        let all = std::iter::once(None).chain(by_name(&vhost).into_iter().map(Some));
+        exchanges.extend(all.map(|exchange| (vhost.clone(), exchange)));
     }
-    call.list_with(
+    call.list_fetching(
         exchanges,
-        |(_, exchange)| {
-            exchange
-                .as_ref()
-                .map_or("", |it| &it.definition.name)
-                .into()
-        },
-        |(vhost, exchange)| view(&baseline, vhost, exchange.as_deref()),
+        |listed| name_of(listed).into(),
+        |listed| numbers(call, listed),
+        |_, _, _| None,
+        view,
     )
 }
 
 fn show(call: &Call, (): ()) -> Reply<Json<ExchangeView>> {
-    let (vhost, exchange) = find(call)?;
-    call.item(&view(&call.baseline(), &vhost, exchange.as_deref()))
+    let listed = [find(call)?];
+    call.item(&view(&numbers(call, &listed), &listed[0]))
 }
 
 fn declare(call: &Call, Body(spec): Body<ExchangeSpec>) -> Reply<Done> {

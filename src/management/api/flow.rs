@@ -4,7 +4,7 @@ use petgraph::graph::NodeIndex;
 
 use super::prelude::*;
 use crate::broker::Destination;
-use crate::clock::Millis;
+use crate::management::census::Census;
 use crate::management::flow::{Flow, Outline, Route};
 
 #[rustfmt::skip]
@@ -49,7 +49,7 @@ struct FlowEdge {
     route: Route,
 }
 
-fn node_view(flow: &Flow, group: &[NodeIndex], now: Millis) -> FlowNode {
+fn node_view(flow: &Flow, group: &[NodeIndex], census: &Census) -> FlowNode {
     let (kind, r#type) = match &flow.graph[group[0]] {
         None => ("exchange", "direct"),
         Some(Destination::Exchange(exchange)) => ("exchange", &*exchange.definition.kind),
@@ -68,7 +68,7 @@ fn node_view(flow: &Flow, group: &[NodeIndex], now: Millis) -> FlowNode {
         .iter()
         .filter_map(|node| flow.graph[*node].as_ref()?.queue())
     {
-        let stats = queue.stats(now);
+        let stats = census.stats(queue);
         view.messages += stats.messages();
         view.messages_parked += stats.parked;
         view.consumers += stats.consumers;
@@ -77,9 +77,15 @@ fn node_view(flow: &Flow, group: &[NodeIndex], now: Millis) -> FlowNode {
 }
 
 fn show(call: &Call, Query(focus): Query<Focus>) -> Reply<Json<FlowView>> {
-    let (vhost, now) = (call.vhost()?, call.node.clock.now());
+    let vhost = call.vhost()?;
     let mut flow = Flow::of(&vhost);
     flow.mark_loops();
+    let queues = flow
+        .graph
+        .node_weights()
+        .flatten()
+        .filter_map(Destination::queue);
+    let census = Census::of(&call.api, queues);
     let queue = (focus.queue).map(|name| flow.node(vhost.find_queue(&name)?.id));
     let focus = queue.or(focus.exchange.map(|name| flow.exchange(&vhost, &name)));
     let focus = focus.map(|found| found.ok_or_else(ApiError::not_found));
@@ -87,10 +93,13 @@ fn show(call: &Call, Query(focus): Query<Focus>) -> Reply<Json<FlowView>> {
         groups,
         routes,
         omitted,
-    } = flow.outline(focus.transpose()?, now);
+    } = flow.outline(focus.transpose()?, &census);
     let edge = |((from, to, _), route)| FlowEdge { from, to, route };
     call.item(&FlowView {
-        nodes: groups.iter().map(|it| node_view(&flow, it, now)).collect(),
+        nodes: groups
+            .iter()
+            .map(|it| node_view(&flow, it, &census))
+            .collect(),
         edges: routes.into_iter().map(edge).collect(),
         omitted,
     })

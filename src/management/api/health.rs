@@ -1,9 +1,12 @@
 //! RabbitMQ's health checks: 200, or 503 with the reason.
 
+use std::collections::BTreeSet;
+
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 use x509_parser::pem::Pem;
 
+use super::nodes::{Health, Vitals};
 use super::prelude::*;
 use crate::clock::wall_time;
 
@@ -11,17 +14,17 @@ type Verdict = Reply<Json<Value>>;
 
 #[rustfmt::skip]
 pub fn routes(routes: &mut Routes) {
-    routes.get("health/checks/alarms", Management, alarms, "Fails during an alarm");
-    routes.get("health/checks/local-alarms", Management, alarms, "Fails during an alarm on this node");
-    routes.get("health/checks/virtual-hosts", Management, in_service, "Fails once a stop has begun");
-    routes.get("health/checks/is-in-service", Management, in_service, "Fails once a stop has begun");
-    routes.get("health/checks/ready-to-serve-clients", Management, in_service, "Fails once a stop has begun");
+    routes.get("health/checks/alarms", Management, alarms, "Fails during an alarm on any node");
+    routes.get("health/checks/local-alarms", Management, local_alarms, "Fails during an alarm on this node");
+    routes.get("health/checks/virtual-hosts", Management, in_service, "Fails while /health/ready does");
+    routes.get("health/checks/is-in-service", Management, in_service, "Fails while /health/ready does");
+    routes.get("health/checks/ready-to-serve-clients", Management, in_service, "Fails while /health/ready does");
     routes.get("health/checks/below-node-connection-limit", Management, below_limit, "Fails when connections have taken nearly all file descriptors");
-    routes.get("health/checks/node-is-quorum-critical", Management, single_node, "Passes, as a single node is part of no quorum");
+    routes.get("health/checks/node-is-quorum-critical", Management, quorum_critical, "Fails if a group would lose its majority without this node");
     routes.get("health/checks/port-listener/{port}", Management, port_listener, "Fails unless the port is listened on");
     routes.get("health/checks/protocol-listener/{protocols}", Management, protocol_listener, "Fails unless each of the protocols is served");
     routes.get("health/checks/certificate-expiration/{within}/{unit}", Management, certificates, "Fails if a listener's certificate expires within so many days, weeks, months or years");
-    routes.get("aliveness-test/{vhost}", Management, aliveness, "Fails if the virtual host is missing, or a stop has begun");
+    routes.get("aliveness-test/{vhost}", Management, aliveness, "Fails if the virtual host is missing, or /health/ready fails");
 }
 
 fn verdict(failure: Option<&str>, mut details: Value) -> Verdict {
@@ -34,30 +37,35 @@ fn verdict(failure: Option<&str>, mut details: Value) -> Verdict {
 }
 
 fn alarms(call: &Call, (): ()) -> Verdict {
-    let resources = call.node.alarms.resources();
-    let raised = [
-        ("disk", resources.disk_alarm()),
-        ("memory", resources.memory_alarm()),
-    ];
-    let raised = raised.into_iter().filter(|(_, is_raised)| *is_raised);
-    let alarms: Vec<_> = raised
-        .map(|(resource, _)| json!({ "node": NODE_NAME, "resource": resource }))
-        .collect();
-    verdict(
-        resources.alarm(),
-        if alarms.is_empty() {
-            json!({})
-        } else {
-            json!({ "alarms": alarms })
-        },
-    )
+    judge_alarms(call.api.ask_all(Health))
+}
+
+fn local_alarms(call: &Call, (): ()) -> Verdict {
+    judge_alarms(vec![Health.answer(&call.api)])
+}
+
+fn judge_alarms(nodes: Vec<(String, Vitals)>) -> Verdict {
+    let (mut alarms, mut lacking) = (Vec::new(), BTreeSet::new());
+    for (node, vitals) in nodes {
+        for (resource, is_raised) in [
+            ("disk", vitals.disk_free_alarm),
+            ("memory", vitals.mem_alarm),
+        ] {
+            if is_raised {
+                alarms.push(json!({ "node": node, "resource": resource }));
+                lacking.insert(resource);
+            }
+        }
+    }
+    if alarms.is_empty() {
+        return verdict(None, json!({}));
+    }
+    let reason = format!("low on {}", Vec::from_iter(lacking).join(" & "));
+    verdict(Some(&reason), json!({ "alarms": alarms }))
 }
 
 fn in_service(call: &Call, (): ()) -> Verdict {
-    verdict(
-        (!call.node.is_in_service()).then_some("the broker is stopping"),
-        json!({}),
-    )
+    verdict(call.api.out_of_service(), json!({}))
 }
 
 fn aliveness(call: &Call, (): ()) -> Verdict {
@@ -65,8 +73,18 @@ fn aliveness(call: &Call, (): ()) -> Verdict {
     in_service(call, ())
 }
 
-fn single_node(_: &Call, (): ()) -> Verdict {
-    verdict(None, json!({ "reason": "single node cluster" }))
+fn quorum_critical(call: &Call, (): ()) -> Verdict {
+    let Some(cluster) = call.api.cluster().filter(|it| it.members().len() > 1) else {
+        return verdict(None, json!({ "reason": "single node cluster" }));
+    };
+    let groups = cluster.report().groups_that_need(cluster.id());
+    if groups.is_empty() {
+        return verdict(None, json!({}));
+    }
+    verdict(
+        Some("without this node, groups would have no majority"),
+        json!({ "groups": groups }),
+    )
 }
 
 fn below_limit(call: &Call, (): ()) -> Verdict {
@@ -164,7 +182,7 @@ fn certificates(call: &Call, (): ()) -> Verdict {
         .filter(|path| {
             !std::fs::read(path).is_ok_and(|file| Pem::iter_from_buffer(&file).all(lasts))
         })
-        .map(|path| json!({ "node": NODE_NAME, "certfile": path.to_string_lossy() }))
+        .map(|path| json!({ "node": call.api.node_name(), "certfile": path.to_string_lossy() }))
         .collect();
     if expired.is_empty() {
         return verdict(None, json!({}));

@@ -1,5 +1,7 @@
 //! Rates and depths over the last minutes, hour or day.
 
+use std::collections::BTreeMap;
+
 use super::prelude::*;
 use super::queues;
 use crate::clock::Millis;
@@ -9,7 +11,8 @@ use crate::management::history::{Range, Reading, Series, sum};
 pub fn routes(routes: &mut Routes) {
     routes.get("history", Management, of_vhosts, "Past rates and depths, over the caller's virtual hosts");
     routes.get("history/{vhost}", Management, of_vhosts, "A virtual host's past rates and depths");
-    routes.get("queues/{vhost}/{queue}/history", Management, of_queue, "A queue's past rates and depths");
+    routes.get("queues/{vhost}/{queue}/history", Management, of_queue, "A queue's past rates and depths").at(queues::at_leader);
+    routes.answer::<HistoryOf>();
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -35,13 +38,16 @@ struct HistoryView {
     messages_delayed: Vec<Option<f32>>,
 }
 
+fn steps(range: Range, latest: Millis) -> std::ops::Range<u64> {
+    let end = range.step_at(latest) + 1;
+    end.saturating_sub(range.steps())..end
+}
+
 fn view(range: Range, latest: Millis, at: impl Fn(u64) -> Option<Reading>) -> HistoryView {
-    let last = range.step_at(latest);
-    let first = (last + 1).saturating_sub(range.steps());
-    let readings: Vec<_> = (first..=last).map(at).collect();
+    let readings: Vec<_> = steps(range, latest).map(at).collect();
     let column = |index: usize| readings.iter().map(|it| it.map(|it| it[index])).collect();
     HistoryView {
-        start: first * range.step_ms(),
+        start: steps(range, latest).start * range.step_ms(),
         step_ms: range.step_ms(),
         publish: column(0),
         deliver_get: column(1),
@@ -53,20 +59,57 @@ fn view(range: Range, latest: Millis, at: impl Fn(u64) -> Option<Reading>) -> Hi
     }
 }
 
+/// A node's share of these virtual hosts together, or of all.
+#[derive(Serialize, Deserialize)]
+struct HistoryOf(Range, Option<Vec<Box<str>>>);
+
+impl Question for HistoryOf {
+    const PATH: &str = "/history";
+    /// The time of its latest reading, and the readings by step.
+    type Answer = (Millis, BTreeMap<u64, Reading>);
+
+    fn answer(&self, api: &Arc<Api>) -> Self::Answer {
+        let (range, mut history) = (self.0, api.history.lock());
+        if let Some([only]) = self.1.as_deref() {
+            history.vhosts.watch(only.clone());
+        }
+        let kept: Vec<&Series> = match &self.1 {
+            None => vec![&history.node],
+            Some(names) => names
+                .iter()
+                .filter_map(|it| history.vhosts.get(it))
+                .collect(),
+        };
+        let at = |step| {
+            Some((
+                step,
+                kept.iter()
+                    .filter_map(|it| it.at(range, step))
+                    .reduce(sum)?,
+            ))
+        };
+        (
+            history.latest,
+            steps(range, history.latest).filter_map(at).collect(),
+        )
+    }
+}
+
 fn of_vhosts(call: &Call, Query(Options { range }): Query<Options>) -> Reply<Json<HistoryView>> {
-    let (vhosts, mut history) = (call.vhosts()?, call.api.history.lock());
-    if call.is(Monitoring) && call.optional("vhost").is_none() {
-        return call.item(&view(range, history.latest, |step| {
-            history.node.at(range, step)
-        }));
-    }
-    if let [only] = &vhosts[..] {
-        history.vhosts.watch(only.name.clone());
-    }
-    let kept = vhosts.iter().filter_map(|it| history.vhosts.get(&it.name));
-    let kept: Vec<&Series> = kept.collect();
-    let at = |step| kept.iter().filter_map(|it| it.at(range, step)).reduce(sum);
-    call.item(&view(range, history.latest, at))
+    let names = call.vhosts()?.iter().map(|it| it.name.clone()).collect();
+    let is_all = call.is(Monitoring) && call.optional("vhost").is_none();
+    let shares = call
+        .api
+        .ask_all(HistoryOf(range, (!is_all).then_some(names)));
+    // A step that some node has yet to record would show as a dip.
+    let latest = shares.iter().map(|(latest, _)| *latest).min().unwrap_or(0);
+    let at = |step| {
+        shares
+            .iter()
+            .filter_map(|(_, it)| it.get(&step).copied())
+            .reduce(sum)
+    };
+    call.item(&view(range, latest, at))
 }
 
 fn of_queue(call: &Call, Query(Options { range }): Query<Options>) -> Reply<Json<HistoryView>> {

@@ -14,8 +14,8 @@ use crate::queue::{JobEnd, JobId, JobKind};
 #[rustfmt::skip]
 pub fn routes(routes: &mut Routes) {
     routes.get("jobs", Management, list, "The jobs, newest first");
-    routes.get("jobs/{id}", Management, show, "A job's progress");
-    routes.delete("jobs/{id}", Management, cancel, "Cancels a job; what it has done stays done");
+    routes.get("jobs/{id}", Management, show, "A job's progress").at(|_, _| Place::AnyLeader);
+    routes.delete("jobs/{id}", Management, cancel, "Cancels a job; what it has done stays done").at(|_, _| Place::AnyLeader);
 }
 
 /// A job that has been started.
@@ -113,14 +113,17 @@ fn find(call: &Call) -> Reply<JobReport> {
 
 fn list(call: &Call, (): ()) -> Reply<Listing<JobView>> {
     let reports = call.node.jobs(|_| true).into_iter();
-    let views = reports.filter(|report| may_see(call, report)).map(view);
-    call.list_with(
+    let views = reports
+        .filter(|report| may_see(call, report))
+        .map(view);
+    call.list_merged(
         views.collect(),
         |job| {
             (job.queue.as_deref().or(job.exchange.as_deref()))
                 .unwrap_or_default()
                 .into()
         },
+        |job| -(job.started_at as i64),
         JobView::clone,
     )
 }

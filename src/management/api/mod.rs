@@ -4,6 +4,7 @@ mod archive;
 mod attention;
 mod bindings;
 mod channels;
+mod cluster;
 mod connections;
 mod definitions;
 mod exchanges;
@@ -27,6 +28,7 @@ mod tools;
 mod users;
 mod vhosts;
 
+pub use self::connections::ConnectionDetails;
 pub use self::definitions::load_definitions;
 use self::prelude::*;
 
@@ -37,6 +39,7 @@ mod prelude {
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};
 
+    pub use crate::management::Api;
     pub use crate::management::call::Call;
     pub use crate::management::call::Level::{
         Administrator, Management, Monitoring, Observer, Policymaker,
@@ -44,10 +47,9 @@ mod prelude {
     pub use crate::management::error::{ApiError, Reply};
     pub use crate::management::input::{Body, Query};
     pub use crate::management::json::{Fields, Flag, Integer, Name, Tags, new_name};
+    pub use crate::management::members::{Place, Question};
     pub use crate::management::output::{Done, Json, Listing};
     pub use crate::management::routes::Routes;
-
-    pub(super) use crate::management::NODE_NAME;
 }
 
 pub fn routes() -> Routes {
@@ -55,6 +57,7 @@ pub fn routes() -> Routes {
     for add in [
         overview::routes,
         nodes::routes,
+        cluster::routes,
         health::routes,
         connections::routes,
         channels::routes,

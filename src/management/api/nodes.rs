@@ -1,4 +1,4 @@
-//! This node: its resources, their limits, and its logins.
+//! The nodes: their resources, the limits of these, and their logins.
 
 use std::collections::BTreeMap;
 
@@ -41,17 +41,28 @@ const MEMORY_CATEGORIES: [&str; 25] = [
 pub fn routes(routes: &mut Routes) {
     routes.get("nodes", Monitoring, list, "The nodes");
     routes.get("nodes/{node}", Monitoring, show, "A node");
-    routes.get("nodes/{node}/memory", Monitoring, memory, "A node's memory");
-    routes.get("auth/attempts/{node}", Monitoring, logins, "How many logins succeeded and failed");
-    routes.get("node-limits", Monitoring, limits, "The limits at which alarms block publishers");
+    routes.get("nodes/{node}/memory", Monitoring, memory, "A node's memory").at(at_node);
+    routes.get("auth/attempts/{node}", Monitoring, logins, "How many logins succeeded and failed").at(at_node);
+    routes.get("node-limits", Monitoring, limits, "This node's limits, at which alarms block publishers");
     routes.put("node-limits", Administrator, set_limits, "Changes those limits until the next start");
+    routes.answer::<Health>();
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
 struct NodeView {
-    name: &'static str,
+    name: String,
     r#type: &'static str,
     running: bool,
+    #[serde(flatten)]
+    vitals: Option<Vitals>,
+    rates_mode: &'static str,
+    enabled_plugins: Vec<String>,
+    partitions: Vec<String>,
+}
+
+/// Only of a node that is running.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Vitals {
     being_drained: bool,
     /// In milliseconds.
     uptime: u64,
@@ -67,24 +78,31 @@ struct NodeView {
     sockets_total: u64,
     mem_used: u64,
     mem_limit: u64,
-    mem_alarm: bool,
+    pub mem_alarm: bool,
     disk_free: u64,
     disk_free_limit: u64,
-    disk_free_alarm: bool,
-    rates_mode: &'static str,
-    enabled_plugins: Vec<String>,
-    partitions: Vec<String>,
+    pub disk_free_alarm: bool,
 }
 
-fn view(call: &Call) -> NodeView {
-    let (node, runtime) = (&call.node, tokio::runtime::Handle::current().metrics());
+#[derive(Serialize, Deserialize)]
+pub struct Health;
+
+impl Question for Health {
+    const PATH: &str = "/health";
+    /// With the node's name.
+    type Answer = (String, Vitals);
+
+    fn answer(&self, api: &Arc<Api>) -> Self::Answer {
+        (api.node_name(), vitals(api))
+    }
+}
+
+fn vitals(api: &Api) -> Vitals {
+    let (node, runtime) = (&api.node, tokio::runtime::Handle::current().metrics());
     let resources = node.alarms.resources();
     let (fd_used, fd_total) = crate::management::open_files();
-    NodeView {
-        name: NODE_NAME,
-        r#type: "disc",
-        running: true,
-        being_drained: node.is_draining(),
+    Vitals {
+        being_drained: node.is_draining() || api.cluster().is_some_and(|it| it.is_draining()),
         uptime: node.clock.now() - node.started_at,
         os_pid: std::process::id().to_string(),
         processors: runtime.num_workers(),
@@ -101,25 +119,48 @@ fn view(call: &Call) -> NodeView {
         disk_free: resources.disk_free,
         disk_free_limit: resources.disk_free_limit,
         disk_free_alarm: resources.disk_alarm(),
-        rates_mode: "basic",
-        enabled_plugins: Vec::new(),
-        partitions: Vec::new(),
     }
 }
 
-fn check_name(call: &Call) -> Reply<()> {
-    (call.named("node") == NODE_NAME)
+fn views(call: &Call) -> Vec<NodeView> {
+    let vitals = BTreeMap::from_iter(call.api.ask_all(Health));
+    let view = |(name, running): (String, bool)| NodeView {
+        vitals: vitals.get(&name).filter(|_| running).cloned(),
+        name,
+        r#type: "disc",
+        running,
+        rates_mode: "basic",
+        enabled_plugins: Vec::new(),
+        partitions: Vec::new(),
+    };
+    call.api.roll().into_iter().map(view).collect()
+}
+
+pub fn at_node(call: &Call, _: &[u8]) -> Place {
+    let named = call.api.members_named(call.named("node"));
+    let member = named.iter().max_by_key(|member| member.is_running);
+    member.map_or(Place::Here, |member| Place::Node(member.id))
+}
+
+pub fn check_name(call: &Call) -> Reply<()> {
+    (call.named("node") == call.api.node_name())
         .then_some(())
         .ok_or_else(ApiError::not_found)
 }
 
 fn list(call: &Call, (): ()) -> Reply<Listing<NodeView>> {
-    call.list(vec![view(call)])
+    call.list(views(call))
 }
 
 fn show(call: &Call, (): ()) -> Reply<Json<NodeView>> {
-    check_name(call)?;
-    call.item(&view(call))
+    let named = views(call)
+        .into_iter()
+        .filter(|view| view.name == call.named("node"));
+    call.item(
+        &named
+            .max_by_key(|view| view.running)
+            .ok_or_else(ApiError::not_found)?,
+    )
 }
 
 fn memory(call: &Call, (): ()) -> Reply<Json<Value>> {

@@ -7,9 +7,12 @@ use serde_json::{Value, json};
 use super::parameters::put_global;
 use super::prelude::*;
 use crate::arguments::QueueType;
-use crate::broker::Totals;
+
 use crate::catalog::GlobalParameter;
-use crate::management::rates::{CHANNEL_COUNTERS, CHURN_NAMES, Depths, MessageStats, churn};
+use crate::management::rates::{
+    CHANNEL_COUNTERS, CHURN_NAMES, Depths, Measure, MessageStats, add_each,
+};
+use crate::management::usage::{JointUsage, Usage};
 use crate::protocol::VERSION;
 
 const EXCHANGE_TYPES: [&str; 7] = [
@@ -34,6 +37,7 @@ pub fn routes(routes: &mut Routes) {
     routes.get("deprecated-features", Management, none, "Empty, as nothing is deprecated");
     routes.get("deprecated-features/used", Management, none, "Empty, as nothing is deprecated");
     routes.get("federation-links", Monitoring, none, "Empty, as there is no federation");
+    routes.answer::<JointUsage>();
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -46,11 +50,12 @@ struct Overview {
     erlang_version: &'static str,
     erlang_full_version: &'static str,
     cluster_name: String,
-    node: &'static str,
+    node: String,
     rates_mode: &'static str,
     disable_stats: bool,
     default_queue_type: &'static str,
     exchange_types: Vec<Value>,
+    /// Those of the node that answers.
     listeners: Vec<Listener>,
     message_stats: MessageStats,
     queue_totals: Depths,
@@ -60,7 +65,7 @@ struct Overview {
 
 #[derive(Serialize, JsonSchema)]
 struct Listener {
-    node: &'static str,
+    node: String,
     protocol: &'static str,
     ip_address: String,
     port: u16,
@@ -76,40 +81,28 @@ struct ObjectTotals {
 }
 
 fn overview(call: &Call, (): ()) -> Reply<Json<Overview>> {
-    let (node, baseline) = (&call.node, call.baseline());
+    let node = &call.node;
     let vhosts = if call.is(Monitoring) {
         node.vhosts()
     } else {
         call.vhosts()?
     };
-    let by_vhost = node.clients.totals_by_vhost();
-    let (mut before, mut now) = (Totals::default(), Totals::default());
-    for (sum, by_vhost) in [
-        (&mut before, &baseline.sample.vhosts),
-        (&mut now, &by_vhost),
-    ] {
-        if call.is(Monitoring) {
-            by_vhost.values().for_each(|totals| *sum += totals);
-        } else {
-            (vhosts.iter().filter_map(|vhost| by_vhost.get(&vhost.name)))
-                .for_each(|totals| *sum += totals);
-        }
-    }
-    let queues: Vec<_> = vhosts.iter().flat_map(|vhost| vhost.queues()).collect();
-    let mut churn_rates = BTreeMap::new();
-    for ((name, count), before) in CHURN_NAMES
-        .into_iter()
-        .zip(churn(node, &by_vhost))
-        .zip(baseline.sample.churn)
+    let names = || vhosts.iter().map(|vhost| vhost.name.clone()).collect();
+    let (mut usage, mut churn) = (Usage::default(), [Measure::default(); 7]);
+    for answer in call
+        .api
+        .ask_all(JointUsage((!call.is(Monitoring)).then(names)))
     {
-        churn_rates.insert(name.into(), json!(count));
-        churn_rates.insert(
-            format!("{name}_details"),
-            json!(baseline.slow_rate(before, count)),
-        );
+        usage += answer.0;
+        add_each(&mut churn, answer.1);
+    }
+    let mut churn_rates = BTreeMap::new();
+    for (name, count) in CHURN_NAMES.into_iter().zip(churn) {
+        churn_rates.insert(name.into(), json!(count.value));
+        churn_rates.insert(format!("{name}_details"), json!(count.rate()));
     }
     let listeners = call.api.endpoints.iter().map(|endpoint| Listener {
-        node: NODE_NAME,
+        node: call.api.node_name(),
         protocol: endpoint.protocol,
         ip_address: endpoint.addr.ip().to_string(),
         port: endpoint.addr.port(),
@@ -122,7 +115,7 @@ fn overview(call: &Call, (): ()) -> Reply<Json<Overview>> {
         erlang_version: "none",
         erlang_full_version: "none",
         cluster_name: node.cluster_name(),
-        node: NODE_NAME,
+        node: call.api.node_name(),
         rates_mode: "basic",
         disable_stats: false,
         default_queue_type: QueueType::name(node.default_queue_type(None)),
@@ -130,14 +123,14 @@ fn overview(call: &Call, (): ()) -> Reply<Json<Overview>> {
             .map(|name| json!({ "name": name, "description": name, "enabled": true }))
             .into(),
         listeners: listeners.collect(),
-        message_stats: baseline.stats(CHANNEL_COUNTERS, before.traffic.counts, now.traffic.counts),
-        queue_totals: baseline.depths_of(&queues),
+        message_stats: usage.traffic.named(CHANNEL_COUNTERS),
+        queue_totals: usage.depths.into(),
         object_totals: ObjectTotals {
-            connections: now.connections,
-            channels: now.channels,
-            consumers: now.consumers,
+            connections: usage.connections,
+            channels: usage.channels,
+            consumers: usage.consumers,
             exchanges: vhosts.iter().map(|vhost| vhost.exchanges().len() + 1).sum(),
-            queues: queues.len(),
+            queues: vhosts.iter().map(|vhost| vhost.queue_count()).sum(),
         },
         churn_rates,
     })

@@ -2,25 +2,20 @@
 //! would take seconds.
 
 use crate::broker::Queue;
+use crate::management::census::Census;
 use crate::management::output::SortKey;
-use crate::management::rates::Baseline;
 use crate::queue::QueueStats;
 use crate::stats::Count::{self, Ack, Deliver, DeliverNoAck, Get, GetNoAck, Publish};
 
 /// Nothing for a field that only the view can give.
-pub fn sort_key(baseline: &Baseline, queue: &Queue, field: &str) -> Option<SortKey> {
+pub fn sort_key(census: &Census, queue: &Queue, field: &str) -> Option<SortKey> {
     let number =
-        |read: &dyn Fn(QueueStats) -> u64| SortKey::Number(read(queue.stats(baseline.now)).into());
-    // All rates are over the same time, so their counts sort alike.
+        |read: &dyn Fn(QueueStats) -> u64| SortKey::Number(read(census.stats(queue)).into());
     let rate = |parts: &[Count]| {
-        let before = baseline.counts_of(queue.id);
-        number(&|stats| {
-            let counted = stats.counts.map_with(&before, u64::saturating_sub);
-            parts.iter().map(|part| counted[*part]).sum()
-        })
+        let rates = census.figures(queue).unwrap_or_default().rates;
+        SortKey::Number(parts.iter().map(|part| i128::from(rates[*part])).sum())
     };
     Some(match field {
-        "name" => SortKey::Text(queue.name().into()),
         "type" => SortKey::Text(queue.definition.kind.name().into()),
         "consumers" => number(&|stats| stats.consumers),
         "messages" => number(&|stats| stats.messages()),

@@ -3,8 +3,9 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use leveret_codec::TableBuf;
+use serde_json::value::RawValue;
 
-use super::channels::{ConsumerView, consumers};
+use super::channels::{ConsumerView, consumers_of_queue};
 use super::connections::ConnectionDetails;
 use super::prelude::*;
 use super::streams::StreamView;
@@ -12,7 +13,9 @@ use crate::access::{Resource, Right};
 use crate::arguments::QueueType;
 use crate::broker::{DeleteIf, Queue, Vhost};
 use crate::catalog::{Id, QueueDefinition};
-use crate::management::rates::{Baseline, Depths, MessageStats, QUEUE_COUNTERS};
+use crate::management::census::{Census, Figures, FiguresOf};
+use crate::management::members::{Placement, Placements};
+use crate::management::rates::{Counted, Depths, MessageStats, QUEUE_COUNTERS};
 use crate::policy::Applied;
 
 /// A queue counts as idle once nothing has happened to it for this long.
@@ -25,10 +28,11 @@ pub fn routes(routes: &mut Routes) {
     routes.get("queues", Management, list, "The queues");
     routes.get("queues/detailed", Management, list, "The same as /api/queues");
     routes.get("queues/{vhost}", Management, list, "A virtual host's queues");
-    routes.get("queues/{vhost}/{queue}", Management, show, "A queue, with its consumers");
+    routes.get("queues/{vhost}/{queue}", Management, show, "A queue, with its consumers").at(|call, _| find(call).map_or(Place::Here, |(_, queue)| Place::LeaderOrHere(queue.shard)));
     routes.put("queues/{vhost}/{queue}", Management, declare, "Declares a queue");
     routes.delete("queues/{vhost}/{queue}", Management, delete, "Deletes a queue");
     routes.delete("queues/{vhost}/{queue}/contents", Management, purge, "Removes a queue's ready messages");
+    routes.answer::<FiguresOf>();
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -36,7 +40,9 @@ struct QueueView {
     name: Box<str>,
     vhost: Box<str>,
     r#type: &'static str,
-    node: &'static str,
+    #[serde(flatten)]
+    placement: Arc<Placement>,
+    /// `running`, `paused`, or `down` if its leader is out of reach. Its numbers are then 0.
     state: &'static str,
     durable: bool,
     auto_delete: bool,
@@ -72,7 +78,8 @@ struct QueueView {
     owner_pid_details: Option<ConnectionDetails>,
     /// Not in listings.
     #[serde(skip_serializing_if = "Option::is_none")]
-    consumer_details: Option<Vec<ConsumerView>>,
+    #[schemars(with = "Option<Vec<ConsumerView>>")]
+    consumer_details: Option<Vec<Box<RawValue>>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -101,8 +108,20 @@ impl From<Applied> for PoliciesView {
     }
 }
 
-fn view(call: &Call, baseline: &Baseline, vhost: &Vhost, queue: &Queue) -> QueueView {
-    let (definition, stats) = (&queue.definition, queue.stats(baseline.now));
+fn view(census: &Census, placements: &Placements, vhost: &Vhost, queue: &Queue) -> QueueView {
+    let (definition, figures) = (&queue.definition, census.figures(queue));
+    let is_down = figures.is_none();
+    let Figures {
+        stats,
+        rates,
+        depths,
+        stream,
+        owner,
+    } = figures.unwrap_or_default();
+    let (counts, is_idle) = (
+        stats.counts,
+        census.baseline.now >= stats.last_active + IDLE_MS,
+    );
     let delivery_limit = || {
         queue
             .settings()
@@ -113,26 +132,28 @@ fn view(call: &Call, baseline: &Baseline, vhost: &Vhost, queue: &Queue) -> Queue
         let time = UNIX_EPOCH + Duration::from_millis(stats.last_active);
         humantime::format_rfc3339_millis(time).to_string()
     };
-    let owner = definition
-        .owner
-        .and_then(|owner| call.node.clients.get(owner));
+
     QueueView {
         name: definition.name.clone(),
         vhost: vhost.name.clone(),
         r#type: definition.kind.name(),
-        node: NODE_NAME,
-        state: if stats.is_paused { "paused" } else { "running" },
+        placement: placements.of(queue.shard),
+        state: match (is_down, stats.is_paused) {
+            (true, _) => "down",
+            (false, true) => "paused",
+            (false, false) => "running",
+        },
         durable: definition.durable,
         auto_delete: definition.auto_delete,
         exclusive: definition.owner.is_some(),
         arguments: Fields(definition.arguments.clone()),
         policies: queue.policies().into(),
         delivery_limit: (definition.kind == QueueType::Quorum).then(delivery_limit),
-        stream: queue.stream_stats().map(Into::into),
+        stream: stream.map(|stream| (*stream).into()),
         consumers: stats.consumers,
         consumer_utilisation: stats.consumer_utilisation,
         head_message_timestamp: stats.head_timestamp,
-        depths: baseline.depths([(queue.id, stats.depths())]),
+        depths: depths.into(),
         messages_delayed: stats.delayed,
         messages_parked: stats.parked,
         message_bytes: stats.ready_bytes + stats.unacked_bytes,
@@ -140,9 +161,9 @@ fn view(call: &Call, baseline: &Baseline, vhost: &Vhost, queue: &Queue) -> Queue
         message_bytes_unacknowledged: stats.unacked_bytes,
         head_message_age_ms: stats.head_age_ms.unwrap_or(0),
         memory: stats.memory_bytes,
-        idle_since: (baseline.now >= stats.last_active + IDLE_MS).then(idle_since),
-        message_stats: baseline.stats(QUEUE_COUNTERS, baseline.counts_of(queue.id), stats.counts),
-        owner_pid_details: owner.as_deref().map(ConnectionDetails::of),
+        idle_since: (is_idle && !is_down).then(idle_since),
+        message_stats: Counted { counts, rates }.named(QUEUE_COUNTERS),
+        owner_pid_details: owner.map(|owner| *owner),
         consumer_details: None,
     }
 }
@@ -162,6 +183,10 @@ pub fn find(call: &Call) -> Reply<(Arc<Vhost>, Arc<Queue>)> {
     Ok((vhost, queue))
 }
 
+pub fn at_leader(call: &Call, _: &[u8]) -> Place {
+    find(call).map_or(Place::Here, |(_, queue)| Place::Leader(queue.shard))
+}
+
 pub fn find_to(call: &Call, right: Right) -> Reply<(Arc<Vhost>, Arc<Queue>)> {
     let (vhost, queue) = find(call)?;
     call.rights(&vhost)?
@@ -177,7 +202,7 @@ struct Kind {
 }
 
 fn list(call: &Call, Query(kind): Query<Kind>) -> Reply<Listing<QueueView>> {
-    let (vhosts, baseline) = (call.vhosts()?, call.baseline());
+    let (vhosts, placements) = (call.vhosts()?, Placements::new(&call.api));
     let queues = vhosts
         .iter()
         .flat_map(|vhost| by_name(vhost).into_iter().map(move |queue| (vhost, queue)));
@@ -186,24 +211,22 @@ fn list(call: &Call, Query(kind): Query<Kind>) -> Reply<Listing<QueueView>> {
         .collect::<Option<Vec<_>>>()
         .ok_or_else(|| ApiError::bad_field("type", "expected classic, quorum or stream"))?;
     let is_wanted = |queue: &Queue| types.is_empty() || types.contains(&queue.definition.kind);
-    call.list_sorting(
+    call.list_fetching(
         queues.filter(|(_, queue)| is_wanted(queue)).collect(),
         |(_, queue)| queue.name().into(),
-        |(_, queue), field| super::queue_order::sort_key(&baseline, queue, field),
-        |(vhost, queue)| view(call, &baseline, vhost, queue),
+        |queues| Census::of(&call.api, queues.iter().map(|(_, queue)| queue)),
+        |census, (_, queue), field| super::queue_order::sort_key(census, queue, field),
+        |census, (vhost, queue)| view(census, &placements, vhost, queue),
     )
 }
 
 fn show(call: &Call, (): ()) -> Reply<Json<QueueView>> {
     let (vhost, queue) = find(call)?;
-    let mut view = view(call, &call.baseline(), &vhost, &queue);
+    let (census, placements) = (Census::of(&call.api, [&queue]), Placements::new(&call.api));
+    let mut view = view(&census, &placements, &vhost, &queue);
     view.consumer_details = Some(match view.consumers {
         0 => Vec::new(),
-        _ => consumers(
-            call,
-            |client| Arc::ptr_eq(&client.vhost, &vhost),
-            &|consumer| consumer.queue == queue,
-        ),
+        _ => consumers_of_queue(call, &vhost, &queue),
     });
     call.item(&view)
 }

@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 use leveret_codec::Value;
 
 use super::prelude::*;
-use super::queues::find_to;
+use super::queues::{at_leader, find_to};
 use crate::access::Right;
 use crate::arguments::Start;
 use crate::broker::Queue;
@@ -14,8 +14,8 @@ use crate::queue::{Context, GroupError, GroupStats, Outlet, State, StreamStats};
 
 #[rustfmt::skip]
 pub fn routes(routes: &mut Routes) {
-    routes.put("queues/{vhost}/{queue}/groups/{group}", Management, set, "Sets the offset of a stream's consumer group");
-    routes.delete("queues/{vhost}/{queue}/groups/{group}", Management, remove, "Removes a stream's consumer group");
+    routes.put("queues/{vhost}/{queue}/groups/{group}", Management, set, "Sets the offset of a stream's consumer group").at(at_leader);
+    routes.delete("queues/{vhost}/{queue}/groups/{group}", Management, remove, "Removes a stream's consumer group").at(at_leader);
 }
 
 /// Only of a stream.

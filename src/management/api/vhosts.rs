@@ -1,12 +1,16 @@
 //! Virtual hosts.
 
+use std::collections::BTreeMap;
+
 use axum::http::StatusCode;
+use foldhash::HashMap;
 
 use super::prelude::*;
 use crate::arguments::QueueType;
 use crate::broker::{Editor, Effect, Node, Vhost};
 use crate::catalog::{Pattern, Permission, VhostDefinition};
 use crate::management::rates::{CHANNEL_COUNTERS, Depths, MessageStats};
+use crate::management::usage::{Usage, UsageOfEach};
 
 #[rustfmt::skip]
 pub fn routes(routes: &mut Routes) {
@@ -16,6 +20,7 @@ pub fn routes(routes: &mut Routes) {
     routes.delete("vhosts/{vhost}", Administrator, delete, "Deletes a virtual host with all that is in it");
     routes.post("vhosts/{vhost}/deletion/protection", Administrator, |call, ()| protect(call, true), "Protects a virtual host from deletion");
     routes.delete("vhosts/{vhost}/deletion/protection", Administrator, |call, ()| protect(call, false), "Lifts that protection");
+    routes.answer::<UsageOfEach>();
 }
 
 /// What is left out stays as it is. The fields of `metadata` may also stand beside it.
@@ -121,16 +126,36 @@ struct VhostView {
     #[serde(flatten)]
     spec: VhostSpec,
     tracing: bool,
-    cluster_state: serde_json::Value,
+    /// For each node, `running` or `stopped`.
+    cluster_state: BTreeMap<String, &'static str>,
     #[serde(flatten)]
     depths: Depths,
     #[serde(skip_serializing_if = "MessageStats::is_blank")]
     message_stats: MessageStats,
 }
 
-fn viewer(call: &Call) -> impl Fn(&Arc<Vhost>) -> VhostView {
-    let (baseline, totals) = (call.baseline(), call.node.clients.totals_by_vhost());
-    move |vhost| {
+type Usages = HashMap<Box<str>, Usage>;
+
+fn usages(call: &Call, vhosts: &[Arc<Vhost>]) -> Usages {
+    let (names, mut sums) = (
+        vhosts.iter().map(|vhost| vhost.name.clone()),
+        Usages::default(),
+    );
+    for (name, usage) in call
+        .api
+        .ask_all(UsageOfEach(names.collect()))
+        .into_iter()
+        .flatten()
+    {
+        *sums.entry(name).or_default() += usage;
+    }
+    sums
+}
+
+fn viewer(call: &Call) -> impl Fn(&Usages, &Arc<Vhost>) -> VhostView {
+    let state = |(name, is_running)| (name, if is_running { "running" } else { "stopped" });
+    let cluster_state = BTreeMap::from_iter(call.api.roll().into_iter().map(state));
+    move |usages, vhost| {
         let definition = call
             .node
             .entries
@@ -141,28 +166,30 @@ fn viewer(call: &Call) -> impl Fn(&Arc<Vhost>) -> VhostView {
             name: vhost.name.clone(),
             ..definition.unwrap_or_default()
         };
-        let [before, now] = [&baseline.sample.vhosts, &totals].map(|totals| {
-            totals
-                .get(&vhost.name)
-                .map(|it| it.traffic.counts)
-                .unwrap_or_default()
-        });
+        let usage = usages.get(&vhost.name).copied().unwrap_or_default();
         VhostView {
             spec: VhostSpec::of(&call.node, &definition),
             tracing: false,
-            cluster_state: serde_json::json!({ NODE_NAME: "running" }),
-            depths: baseline.depths_of(&vhost.queues()),
-            message_stats: baseline.stats(CHANNEL_COUNTERS, before, now),
+            cluster_state: cluster_state.clone(),
+            depths: usage.depths.into(),
+            message_stats: usage.traffic.named(CHANNEL_COUNTERS),
         }
     }
 }
 
 fn list(call: &Call, (): ()) -> Reply<Listing<VhostView>> {
-    call.list_with(call.vhosts()?, |vhost| (*vhost.name).into(), viewer(call))
+    call.list_fetching(
+        call.vhosts()?,
+        |vhost| (*vhost.name).into(),
+        |vhosts| usages(call, vhosts),
+        |_, _, _| None,
+        viewer(call),
+    )
 }
 
 fn show(call: &Call, (): ()) -> Reply<Json<VhostView>> {
-    call.item(&viewer(call)(&call.vhost()?))
+    let vhosts = [call.vhost()?];
+    call.item(&viewer(call)(&usages(call, &vhosts), &vhosts[0]))
 }
 
 fn put(call: &Call, Body(spec): Body<VhostSpec>) -> Reply<Done> {

@@ -11,7 +11,7 @@ use petgraph::visit::EdgeRef;
 
 use super::{Flow, Route, RouteKind};
 use crate::broker::Destination;
-use crate::clock::Millis;
+use crate::management::census::Census;
 
 const MAX_NODES: usize = 120;
 /// Of more queues than this that are routed alike, the deepest few stand alone.
@@ -29,12 +29,12 @@ pub struct Outline {
 
 impl Flow {
     /// Of what leads to `focus` and what follows from it, or else of everything.
-    pub fn outline(&self, focus: Option<NodeIndex>, now: Millis) -> Outline {
+    pub fn outline(&self, focus: Option<NodeIndex>, census: &Census) -> Outline {
         let nodes = match focus {
             Some(focus) => self.around(focus),
             None => self.everything(),
         };
-        let mut groups = self.fold(nodes, focus, now);
+        let mut groups = self.fold(nodes, focus, census);
         let omitted = (groups
             .drain(groups.len().min(MAX_NODES)..)
             .map(|it| it.len()))
@@ -98,7 +98,7 @@ impl Flow {
         &self,
         nodes: Vec<NodeIndex>,
         focus: Option<NodeIndex>,
-        now: Millis,
+        census: &Census,
     ) -> Vec<Vec<NodeIndex>> {
         let mut alike = indexmap::IndexMap::<_, Vec<_>>::new();
         for node in nodes {
@@ -113,7 +113,7 @@ impl Flow {
         for mut nodes in alike.into_values() {
             let mut rest = Vec::new();
             if nodes.len() > MAX_ALIKE {
-                let depth = |node| self.queue_at(node).map(|it| it.stats(now).messages());
+                let depth = |node| self.queue_at(node).map(|it| census.stats(it).messages());
                 nodes.sort_by_cached_key(|node| Reverse(depth(*node)));
                 rest = nodes.split_off(UNFOLDED);
             }

@@ -11,7 +11,7 @@ pub const RATES: usize = 4;
 /// Published, delivered, acked and rejected a second, then ready, unacknowledged and delayed.
 pub type Reading = [f32; RATES + 3];
 
-#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Range {
     /// The last ten.

@@ -1,6 +1,8 @@
-//! Metrics for Prometheus, under RabbitMQ's names where it has one. As there, they need no login.
+//! Metrics for Prometheus, under RabbitMQ's names where it has one. As there, they need no login,
+//! and each node reports its own clients and the queues that it leads.
 
 mod archive;
+mod cluster;
 mod node;
 mod objects;
 mod text;
@@ -18,14 +20,14 @@ use axum::routing::get;
 use futures_util::{StreamExt, stream};
 
 use self::text::Text;
-use crate::broker::Node;
+use super::Api;
 
 type Chunks = Box<dyn Iterator<Item = String> + Send>;
 
-pub fn router(node: Arc<Node>) -> Router {
+pub fn router(api: Arc<Api>) -> Router {
     let serve =
-        |scrape: fn(&Node, &str) -> Chunks| get(move |State(node), uri| respond(node, uri, scrape));
-    let default = if node.config.metrics_per_object {
+        |scrape: fn(&Api, &str) -> Chunks| get(move |State(api), uri| respond(api, uri, scrape));
+    let default = if api.node.config.metrics_per_object {
         per_object
     } else {
         aggregated
@@ -34,13 +36,13 @@ pub fn router(node: Arc<Node>) -> Router {
         .route("/metrics", serve(default))
         .route("/metrics/per-object", serve(per_object))
         .route("/metrics/detailed", serve(detailed))
-        .with_state(node)
+        .with_state(api)
 }
 
-async fn respond(node: Arc<Node>, uri: Uri, scrape: fn(&Node, &str) -> Chunks) -> Response {
+async fn respond(api: Arc<Api>, uri: Uri, scrape: fn(&Api, &str) -> Chunks) -> Response {
     // Reading every queue takes long enough to delay the connections that share a thread with it.
     let reading =
-        tokio::task::spawn_blocking(move || scrape(&node, uri.query().unwrap_or_default()));
+        tokio::task::spawn_blocking(move || scrape(&api, uri.query().unwrap_or_default()));
     let Ok(chunks) = reading.await else {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     };
@@ -51,22 +53,26 @@ async fn respond(node: Arc<Node>, uri: Uri, scrape: fn(&Node, &str) -> Chunks) -
     ([(header::CONTENT_TYPE, text::CONTENT_TYPE)], body).into_response()
 }
 
-fn aggregated(node: &Node, _query: &str) -> Chunks {
+fn aggregated(api: &Api, _query: &str) -> Chunks {
     let mut text = Text::default();
-    node::identity(node, "aggregated", &mut text);
-    node::write(node, &mut text);
-    objects::aggregate(&node.vhosts(), node.clock.now(), &mut text);
+    node::identity(api, "aggregated", &mut text);
+    node::write(api, &mut text);
+    objects::aggregate(&api.node.vhosts(), api.node.clock.now(), &mut text);
     Box::new(iter::once(text.0))
 }
 
-fn per_object(node: &Node, _query: &str) -> Chunks {
+fn per_object(api: &Api, _query: &str) -> Chunks {
     let mut text = Text::default();
-    node::identity(node, "per-object", &mut text);
-    node::write(node, &mut text);
-    Box::new(iter::once(text.0).chain(objects::per_object(&node.vhosts(), node.clock.now(), None)))
+    node::identity(api, "per-object", &mut text);
+    node::write(api, &mut text);
+    Box::new(iter::once(text.0).chain(objects::per_object(
+        &api.node.vhosts(),
+        api.node.clock.now(),
+        None,
+    )))
 }
 
-fn detailed(node: &Node, query: &str) -> Chunks {
+fn detailed(api: &Api, query: &str) -> Chunks {
     let values_of = |wanted| {
         let pairs = url::form_urlencoded::parse(query.as_bytes());
         Vec::from_iter(
@@ -76,13 +82,13 @@ fn detailed(node: &Node, query: &str) -> Chunks {
         )
     };
     let (groups, names) = (values_of("family"), values_of("vhost"));
-    let mut vhosts = node.vhosts();
+    let mut vhosts = api.node.vhosts();
     vhosts.retain(|vhost| names.is_empty() || names.iter().any(|name| **name == *vhost.name));
     let mut text = Text::default();
-    node::identity(node, "detailed", &mut text);
+    node::identity(api, "detailed", &mut text);
     Box::new(iter::once(text.0).chain(objects::per_object(
         &vhosts,
-        node.clock.now(),
+        api.node.clock.now(),
         Some(&groups),
     )))
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use super::text::{Text, push_labels};
 use crate::broker::{Node, Totals};
-use crate::management::{NODE_NAME, open_files};
+use crate::management::{Api, open_files};
 use crate::stats::{Count, SIZE_BOUNDS};
 use crate::store::SyncTimes;
 
@@ -13,14 +13,15 @@ const INBOUND: &str = r#"{protocol="amqp091"}"#;
 const OUTBOUND: &str = r#"{protocol="amqp091",queue_type="rabbit_classic_queue"}"#;
 
 /// Dashboards join on these.
-pub fn identity(node: &Node, endpoint: &str, text: &mut Text) {
+pub fn identity(api: &Api, endpoint: &str, text: &mut Text) {
+    let node = &api.node;
     let mut info = |name, labels: &[(&str, &str)], help| {
         let mut written = String::new();
         push_labels(&mut written, labels);
         text.single(name, &written, 1, help);
     };
     let identity = [
-        ("rabbitmq_node", NODE_NAME),
+        ("rabbitmq_node", &*api.node_name()),
         ("rabbitmq_cluster", &node.cluster_name()),
         ("rabbitmq_cluster_permanent_id", &node.cluster_id()),
         ("rabbitmq_endpoint", endpoint),
@@ -43,13 +44,17 @@ pub fn identity(node: &Node, endpoint: &str, text: &mut Text) {
     );
 }
 
-pub fn write(node: &Node, text: &mut Text) {
+pub fn write(api: &Api, text: &mut Text) {
+    let node = &api.node;
     let totals = node.clients.totals();
     resources(node, text);
     objects(node, &totals, text);
     traffic(&totals, text);
     syncs(node, text);
     super::archive::write(node, text);
+    if let Some(cluster) = api.cluster() {
+        super::cluster::write(cluster, text);
+    }
 }
 
 fn syncs(node: &Node, text: &mut Text) {
@@ -87,7 +92,7 @@ fn resources(node: &Node, text: &mut Text) {
 
 #[rustfmt::skip]
 fn objects(node: &Node, totals: &Totals, text: &mut Text) {
-    let queues = node.vhosts().iter().map(|vhost| vhost.queue_count() as u64).sum();
+    let queues = node.vhosts().iter().flat_map(|vhost| vhost.queues()).filter(|queue| queue.is_led_here()).count() as u64;
     let churn = &node.churn;
     for (name, value, help) in [
         ("rabbitmq_connections", totals.connections, "Open connections"),

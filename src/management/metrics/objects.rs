@@ -87,7 +87,7 @@ fn survey(
     mut see_exchange: impl FnMut(&str, &str, ExchangeStats),
 ) {
     for vhost in vhosts {
-        for queue in vhost.queues() {
+        for queue in vhost.queues().iter().filter(|queue| queue.is_led_here()) {
             see_queue(&vhost.name, queue.name(), queue.stats(now));
             for group in queue.stream_stats().into_iter().flat_map(|it| it.groups) {
                 see_group(&vhost.name, queue.name(), group);
@@ -103,9 +103,11 @@ fn survey(
             },
         );
         for exchange in vhost.exchanges() {
+            let store = exchange.delayed().filter(|store| store.is_led_here());
+            let held = store.map(|store| store.stats(now));
             let stats = ExchangeStats {
                 counts: exchange.meter.counts(),
-                delayed_and_parked: exchange.delayed_and_parked(now),
+                delayed_and_parked: held.map(|it| (it.delayed, it.parked)),
             };
             see_exchange(&vhost.name, &exchange.definition.name, stats);
         }

@@ -38,6 +38,7 @@ pub enum GroupError {
     TooMany,
 }
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct GroupStats {
     pub name: Arc<str>,
     pub offset: u64,

@@ -24,6 +24,7 @@ use crate::store::Position;
 
 pub const LANE: u16 = 0;
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct StreamStats {
     pub first_offset: u64,
     pub next_offset: u64,

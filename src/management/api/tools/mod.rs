@@ -22,17 +22,17 @@ use crate::queue::{JobKind, Stage};
 pub fn routes(routes: &mut Routes) {
     macro_rules! under {
         ($($base:literal),*) => {$(
-            routes.get(concat!($base, "/messages"), Management, browse::browse, "A page of messages; nothing changes");
-            routes.get(concat!($base, "/summary"), Management, summary::summary, "Counts messages by origin, reason and routing key");
-            routes.post(concat!($base, "/redrive"), Management, redrive, "Starts a job that moves the matching messages");
-            routes.delete(concat!($base, "/messages"), Management, delete, "Starts a job that deletes the matching messages");
-            routes.get(concat!($base, "/export"), Management, export::export, "The matching messages as JSON Lines; nothing changes");
-            routes.post(concat!($base, "/import"), Management, import::import, "Adds the messages of an export");
+            routes.get(concat!($base, "/messages"), Management, browse::browse, "A page of messages; nothing changes").at(at_holder);
+            routes.get(concat!($base, "/summary"), Management, summary::summary, "Counts messages by origin, reason and routing key").at(at_holder);
+            routes.post(concat!($base, "/redrive"), Management, redrive, "Starts a job that moves the matching messages").at(at_holder);
+            routes.delete(concat!($base, "/messages"), Management, delete, "Starts a job that deletes the matching messages").at(at_holder);
+            routes.get(concat!($base, "/export"), Management, export::export, "The matching messages as JSON Lines; nothing changes").at(at_holder);
+            routes.post(concat!($base, "/import"), Management, import::import, "Adds the messages of an export").at(at_holder);
         )*};
     }
     under!("queues/{vhost}/{queue}", "exchanges/{vhost}/{exchange}");
-    routes.put("queues/{vhost}/{queue}/pause", Management, |call, ()| pause(call, true), "Stops a queue's deliveries");
-    routes.put("queues/{vhost}/{queue}/resume", Management, |call, ()| pause(call, false), "Restarts a queue's deliveries");
+    routes.put("queues/{vhost}/{queue}/pause", Management, |call, ()| pause(call, true), "Stops a queue's deliveries").at(at_holder);
+    routes.put("queues/{vhost}/{queue}/resume", Management, |call, ()| pause(call, false), "Restarts a queue's deliveries").at(at_holder);
 }
 
 impl From<ScanError> for ApiError {
@@ -42,6 +42,16 @@ impl From<ScanError> for ApiError {
             _ => Self::unavailable(error.to_string()),
         }
     }
+}
+
+fn at_holder(call: &Call, body: &[u8]) -> Place {
+    if call.optional("queue").is_some() {
+        return queues::at_leader(call, body);
+    }
+    let exchange = exchanges::find(call)
+        .ok()
+        .and_then(|(_, exchange)| exchange);
+    (exchange.and_then(|it| Some(it.delayed()?.shard))).map_or(Place::Here, Place::Leader)
 }
 
 /// The queue or delayed exchange in the path, if this node looks after it.
