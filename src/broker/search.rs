@@ -79,7 +79,7 @@ impl Holder {
     /// Nothing unless it is a delayed exchange.
     pub fn of_exchange(exchange: &Exchange) -> Option<Self> {
         Some(Self {
-            queue: exchange.store.clone().filter(|_| exchange.is_delayed)?,
+            queue: exchange.delayed()?.clone(),
             is_exchange: true,
         })
     }

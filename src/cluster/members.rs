@@ -27,7 +27,7 @@ impl Lead {
         Some(self.last_index.saturating_sub((*matched)?))
     }
 
-    fn is_close(&self, id: NodeId) -> bool {
+    pub fn is_close(&self, id: NodeId) -> bool {
         self.lag_of(id).is_some_and(|lag| lag <= CLOSE_ENTRIES)
     }
 }

@@ -35,6 +35,7 @@ use self::forward::Route;
 use self::group::Group;
 
 use self::peers::Session;
+pub use self::report::{GroupReport, MemberReport};
 pub use self::tls::Stream;
 use self::tls::Tls;
 use crate::broker::{self, Answer, Command, Leftovers, Node, Request};

@@ -113,9 +113,7 @@ fn find(call: &Call) -> Reply<JobReport> {
 
 fn list(call: &Call, (): ()) -> Reply<Listing<JobView>> {
     let reports = call.node.jobs(|_| true).into_iter();
-    let views = reports
-        .filter(|report| may_see(call, report))
-        .map(view);
+    let views = reports.filter(|report| may_see(call, report)).map(view);
     call.list_merged(
         views.collect(),
         |job| {

@@ -76,10 +76,10 @@ impl Members {
                         // A queue that is no longer led here ignores what is done to it.
                         if !reign.is_over() {
                             return Some(Ok(answer));
-} else if !may_repeat {
-    let is_explained = answer.status() == StatusCode::SERVICE_UNAVAILABLE;
-    return Some(is_explained.then_some(answer).ok_or_else(in_doubt));
-}
+                        } else if !may_repeat {
+                            let is_explained = answer.status() == StatusCode::SERVICE_UNAVAILABLE;
+                            return Some(is_explained.then_some(answer).ok_or_else(in_doubt));
+                        }
                     }
                 }
                 _ if call.forwarded.is_some() => {
