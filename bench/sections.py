@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from bench import archive, measures, streams, timing
 from bench.cluster import CLUSTER
+from bench.console import CONSOLE
 from bench.incident import INCIDENT
 from bench.management import MANAGEMENT
 from bench.model import Row, Trial, Unit
@@ -239,5 +240,6 @@ SECTIONS = {
     "management": MANAGEMENT,
     "archive": archive.TRIALS,
     "incident": INCIDENT,
+    "console": CONSOLE,
     "cluster": CLUSTER,
 }
