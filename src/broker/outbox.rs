@@ -121,10 +121,13 @@ impl Node {
 
     async fn carry(self: Arc<Self>, outbox: Arc<Queue>, from: Shard, to: Shard) {
         let (id, outlet) = (ConsumerId(outbox.id), Arc::<Outlet>::default());
-        let consumer = Consumer::plain(id, outlet.clone());
-        self.with_queue(&outbox, self.clock.now(), |state, _| {
+        let consumer = Consumer::sole(id, outlet.clone());
+        let (is_only_one, _) = self.with_queue(&outbox, self.clock.now(), |state, _| {
             state.add_consumer(consumer)
         });
+        if is_only_one != Some(true) {
+            return;
+        }
         let mut events = Vec::new();
         loop {
             std::future::poll_fn(|context| match outlet.park(context.waker(), false) {

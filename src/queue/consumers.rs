@@ -34,14 +34,14 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    /// One of the broker's own, which takes all that its outlet has room for.
-    pub fn plain(id: ConsumerId, outlet: Arc<Outlet>) -> Self {
+    /// One of the broker's own, which shares its queue with no other.
+    pub fn sole(id: ConsumerId, outlet: Arc<Outlet>) -> Self {
         Self {
             id,
             outlet,
             channel: 0,
             no_ack: false,
-            exclusive: false,
+            exclusive: true,
             prefetch: 0,
             priority: 0,
         }
