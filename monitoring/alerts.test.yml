@@ -170,3 +170,50 @@ tests:
           - exp_labels: { severity: warning, vhost: /, queue: log, group: slow }
             exp_annotations:
               summary: Retention of log in / has overtaken the group slow.
+
+  - name: a node that is down is reported once, and a restart not at all
+    interval: 1m
+    input_series:
+      - { series: 'leveret_cluster_member_up{instance="a", member="c"}', values: 1 0x9 }
+      - { series: 'leveret_cluster_member_up{instance="b", member="c"}', values: 1 0x9 }
+      - { series: 'leveret_cluster_member_up{instance="a", member="b"}', values: 1 1 0 0 1x6 }
+    alert_rule_test:
+      - { alertname: LeveretNodeDown, eval_time: 2m, exp_alerts: [] }
+      - alertname: LeveretNodeDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, member: c }
+            exp_annotations:
+              summary: c is down, or out of the reach of another node.
+
+  - name: an election is no loss of a leader
+    interval: 1m
+    input_series:
+      - { series: 'leveret_cluster_group_has_leader{instance="a", group="1"}', values: 1 0x9 }
+      - { series: 'leveret_cluster_group_has_leader{instance="a", group="2"}', values: 1 0x9 }
+      - { series: 'leveret_cluster_group_has_leader{instance="b", group="1"}', values: 1 1 0 1x7 }
+    alert_rule_test:
+      - alertname: LeveretGroupWithoutLeader
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: a reaches no leader of 2 groups, so their queues cannot be used through it.
+
+  - name: a replica lags only while it runs
+    interval: 1m
+    input_series:
+      - { series: 'leveret_cluster_replica_lag_entries{instance="a", group="1", member="slow"}', values: 5000x20 }
+      - { series: 'leveret_cluster_replica_lag_entries{instance="a", group="1", member="down"}', values: 5000x20 }
+      - { series: 'leveret_cluster_replica_lag_entries{instance="a", group="1", member="close"}', values: 20x20 }
+      - { series: 'leveret_cluster_member_up{instance="a", member="slow"}', values: 1x20 }
+      - { series: 'leveret_cluster_member_up{instance="a", member="down"}', values: 0x20 }
+      - { series: 'leveret_cluster_member_up{instance="a", member="close"}', values: 1x20 }
+    alert_rule_test:
+      - { alertname: LeveretReplicaLagging, eval_time: 9m, exp_alerts: [] }
+      - alertname: LeveretReplicaLagging
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, member: slow }
+            exp_annotations:
+              summary: slow is 5000 log entries behind a leader.

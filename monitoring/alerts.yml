@@ -96,3 +96,26 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} has found a damaged object in its archive, and has logged its name."
+
+      - alert: LeveretNodeDown
+        expr: min by (job, member) (leveret_cluster_member_up) == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.member }} is down, or out of the reach of another node."
+
+      - alert: LeveretGroupWithoutLeader
+        expr: count without (group) (leveret_cluster_group_has_leader == 0)
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} reaches no leader of {{ $value }} groups, so their queues cannot be used through it."
+
+      - alert: LeveretReplicaLagging
+        expr: >
+          max by (job, member) (leveret_cluster_replica_lag_entries) > 1000
+          and min by (job, member) (leveret_cluster_member_up) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.member }} is {{ $value }} log entries behind a leader."
