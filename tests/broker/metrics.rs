@@ -202,7 +202,8 @@ async fn every_metric_that_an_alert_rule_names_exists() -> Result<()> {
         words.filter(|word| word.starts_with("leveret_") || word.starts_with("rabbitmq_")),
     );
     assert!(names.len() > 10);
-    for name in names {
+    // The tests of a cluster look for the rest.
+    for name in names.iter().filter(|name| !name.contains("_cluster_")) {
         assert!(text.contains(&format!("# TYPE {name} ")), "{name}");
     }
     Ok(())

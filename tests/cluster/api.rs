@@ -323,3 +323,18 @@ async fn a_node_that_has_not_joined_says_so_rather_than_refusing_the_login() -> 
     assert!(!cluster[0].is_ready().await?);
     Ok(())
 }
+
+#[tokio::test]
+async fn every_metric_in_the_alerts_for_a_cluster_has_samples() -> Result<()> {
+    let cluster = TestCluster::start().await?;
+    cluster.settle().await?;
+    let text = exchange(cluster[0].metrics_addr(), "GET /metrics").await?;
+    let rules = include_str!("../../monitoring/alerts.yml");
+    let words = rules.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
+    let names = BTreeSet::from_iter(words.filter(|word| word.contains("_cluster_")));
+    assert!(names.len() >= 3);
+    for name in names {
+        assert!(text.contains(&format!("\n{name}{{")), "{name}");
+    }
+    Ok(())
+}
