@@ -137,7 +137,7 @@ impl Cluster {
             if let Some(session) = session {
                 lost = Some((session.id, Instant::now()));
                 session.closed.cancel();
-                self.review_routes();
+                self.announce();
             }
             if was_up || error_text != last_error {
                 let hint = match error.kind() {

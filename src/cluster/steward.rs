@@ -97,7 +97,21 @@ impl Cluster {
     /// The transient queues of a node go with its process, and their names are free again.
     pub(super) async fn clear_up_after(self: &Arc<Self>, gone: NodeId) {
         let ids = self.queue_ids(|queue| queue.shard == Shard(gone) && !queue.definition.durable);
-        let _ = self.delete_queues(ids).await;
+        // A firewall can refuse connections too, but then others still reach it.
+        let give_up = Instant::now() + self.timing.silence;
+        while Instant::now() < give_up {
+            sleep(self.timing.heartbeat).await;
+            if !self.is_outreached() {
+                return drop(self.delete_queues(ids).await);
+            }
+        }
+    }
+
+    fn is_outreached(&self) -> bool {
+        let sessions = self.sessions();
+        sessions
+            .iter()
+            .any(|peer| peer.status.lock().reach > sessions.len())
     }
 
     /// Whether clients can use every queue through this node.
@@ -129,9 +143,7 @@ impl Cluster {
             }
         }
         let (members, sessions) = (self.members(), self.sessions());
-        let is_outreached = sessions
-            .iter()
-            .any(|peer| peer.status.lock().reach > sessions.len());
+        let is_outreached = self.is_outreached();
         let mut since = self.outreached_since.lock();
         *since = is_outreached.then(|| since.unwrap_or_else(Instant::now));
         drop(since);
