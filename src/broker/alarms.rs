@@ -162,10 +162,9 @@ impl Node {
     }
 
     fn check_resources(&self) -> Resources {
-        let disk = rustix::fs::statvfs(&self.config.data_dir);
+        let disk_free = self.store.free_disk_bytes().unwrap_or(0);
         let mut watch = self.alarms.watch.lock();
-        watch.resources.disk_free =
-            disk.map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        watch.resources.disk_free = disk_free;
         watch.resources.memory_used = watch.own_process().map_or(0, |process| process.memory());
         let elsewhere = self
             .alarms

@@ -122,19 +122,8 @@ impl Editor<'_> {
         if self.find(&key).is_none() {
             return false;
         }
-        if matches!(key.kind, EntryKind::User | EntryKind::Vhost) {
-            let is_its_own = |other: &&EntryKey| match key.kind {
-                EntryKind::User => other.user() == key.user(),
-                _ => other.vhost() == key.vhost(),
-            };
-            let entries = self.node.entries.read();
-            let known = entries.keys().chain(self.staged.keys());
-            let own: Vec<_> = known
-                .filter(is_its_own)
-                .map(|key| (key.clone(), None))
-                .collect();
-            self.staged.extend(own);
-        }
+        let own = self.belongings(&key);
+        self.staged.extend(own.into_iter().map(|key| (key, None)));
         if key.kind == EntryKind::Vhost {
             let site = self.site(&key.path[0]);
             site.changes = site.definitions.catalog.removal_of_everything();
@@ -162,6 +151,31 @@ impl Editor<'_> {
                 self.declare_exchange(&vhost, exchange).map(drop)
             }
             Step::Bind(vhost, binding) => self.bind(&vhost, binding).map(drop),
+        }
+    }
+
+    fn belongings(&self, owner: &EntryKey) -> Vec<EntryKey> {
+        let entries = self.node.entries.read();
+        match owner.kind {
+            EntryKind::User => {
+                let of_kind = |kind| {
+                    let prefix = EntryKey {
+                        kind,
+                        ..owner.clone()
+                    };
+                    let staged = prefix.clone().prefix_of(&self.staged).map(|(key, _)| key);
+                    entries.keys_under(prefix).chain(staged).cloned()
+                };
+                EntryKind::OF_USERS.into_iter().flat_map(of_kind).collect()
+            }
+            EntryKind::Vhost => {
+                let known = entries.keys().chain(self.staged.keys());
+                known
+                    .filter(|key| key.vhost() == owner.vhost())
+                    .cloned()
+                    .collect()
+            }
+            _ => Vec::new(),
         }
     }
 

@@ -115,10 +115,11 @@ impl Sealed {
         let passed = without_repeats.as_ref().unwrap_or(self);
         if passed.messages.1.count > 0 {
             // The key of a refused message is not kept, so that it can be sent again.
-            let refused = passed.enter_targets(refuse, locked, context, receipt);
+            let mut refused = passed.enter_targets(refuse, locked, context, receipt);
+            refused.sort_unstable();
             let taken = (0..)
                 .zip(Message::each(&passed.messages.0.data))
-                .filter(|(index, _)| !refused.contains(index));
+                .filter(|(index, _)| refused.binary_search(index).is_err());
             let state = locked.state(gate).expect("it is still locked");
             state.cache_keys(
                 taken.map(|(_, (message, _))| message),

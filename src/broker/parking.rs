@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tracing::warn;
 
+use super::alarms::Resources;
 use super::{Node, Queue};
 
 const ROUND: Duration = Duration::from_secs(1);
@@ -16,20 +17,20 @@ impl Node {
         let watching = self.halted.clone().run_until_cancelled_owned(async move {
             loop {
                 tokio::time::sleep(ROUND).await;
-                node.limit_parking();
+                node.limit_parking(node.alarms.resources());
             }
         });
         self.janitors.spawn_on(watching, &self.runtime);
     }
 
-    fn limit_parking(self: &Arc<Self>) {
+    fn limit_parking(self: &Arc<Self>, resources: Resources) {
         let queues = self.parking.members();
         let parked: u64 = queues.iter().map(|queue| self.review_parking(queue)).sum();
         if parked == 0 {
             return;
         }
         // RabbitMQ would have dropped these, so they must not be why publishers are blocked.
-        let resources = self.alarms.resources();
+
         let margin = resources
             .disk_free_limit
             .saturating_add(2 * self.config.journal_file_size);
@@ -87,3 +88,6 @@ impl Node {
         bytes
     }
 }
+
+#[cfg(test)]
+mod tests;

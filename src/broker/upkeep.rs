@@ -22,8 +22,11 @@ const DUE_SOON_MS: u64 = 100;
 const LONGEST_MERGE_REST: Duration = Duration::from_millis(5);
 
 impl Node {
-    /// The queues that hold any of what `measure` counts, those with most first.
-    fn holders(&self, measure: impl Fn(&Backlog) -> usize) -> impl Iterator<Item = Arc<Queue>> {
+    /// The queues that hold any of what `measure` counts, with how much, those with most first.
+    fn holders(
+        &self,
+        measure: impl Fn(&Backlog) -> usize,
+    ) -> impl Iterator<Item = (usize, Arc<Queue>)> {
         let mut holders = Vec::new();
         for queue in self.resident.members() {
             let mut slot = queue.slot.lock();
@@ -38,12 +41,12 @@ impl Node {
             }
         }
         holders.sort_unstable_by_key(|(bytes, _)| Reverse(*bytes));
-        holders.into_iter().map(|(_, queue)| queue)
+        holders.into_iter()
     }
 
     /// Drops pages that were read back.
     pub(super) fn evict(&self) {
-        for queue in self
+        for (_, queue) in self
             .holders(Backlog::cached_bytes)
             .take_while(|_| !self.store.cache.is_ample())
         {
@@ -58,17 +61,17 @@ impl Node {
         } = &self.store;
         let (flowing, waiting): (Vec<_>, Vec<_>) = self
             .holders(Backlog::unwritten_bytes)
-            .partition(|queue| queue.is_flowing.load(Ordering::Relaxed));
+            .partition(|(_, queue)| queue.is_flowing.load(Ordering::Relaxed));
         memory.set_allowance(waiting.len() * QUEUE_ALLOWANCE_BYTES);
         // Memory is given back only once it is written, so the need is reckoned beforehand.
         let mut excess = memory.excess() + transit.excess();
         let (mut writer, mut written) = (self.store.segments.writer(), Vec::new());
-        for queue in waiting.into_iter().chain(flowing) {
+        for (bytes, queue) in waiting.into_iter().chain(flowing) {
             if excess == 0 {
                 break;
             }
             let mut slot = self.lock_to_change(&queue);
-            excess = excess.saturating_sub(slot.state.backlog.unwritten_bytes());
+            excess = excess.saturating_sub(bytes);
             if !slot.state.is_deleted() || slot.state.has_spool() {
                 slot.state.backlog.spill(&mut writer, self.clock.now());
                 self.paged.add(&queue);

@@ -21,10 +21,13 @@ impl Entries {
         &'a self,
         prefix: &[&str],
     ) -> impl Iterator<Item = &'a T> + use<'a, T> {
-        let first = T::key(prefix);
-        (self.0.range(first.clone()..))
-            .take_while(move |(key, _)| key.kind == first.kind && key.path.starts_with(&first.path))
+        T::key(prefix)
+            .prefix_of(&self.0)
             .filter_map(|(_, (_, entry))| T::from_entry(entry))
+    }
+
+    pub fn keys_under(&self, prefix: EntryKey) -> impl Iterator<Item = &EntryKey> {
+        prefix.prefix_of(&self.0).map(|(key, _)| key)
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &EntryKey> {

@@ -203,7 +203,18 @@ entries! {
     GlobalParameter(GlobalParameter): |it| [&it.name],
 }
 
+impl EntryKind {
+    /// Those whose paths start with a user.
+    pub const OF_USERS: [Self; 3] = [Self::User, Self::Permission, Self::TopicPermission];
+}
+
 impl EntryKey {
+    /// The part of `map` whose keys are of this kind, and start with this path.
+    pub fn prefix_of<V>(self, map: &BTreeMap<Self, V>) -> impl Iterator<Item = (&Self, &V)> {
+        map.range(self.clone()..)
+            .take_while(move |(key, _)| key.kind == self.kind && key.path.starts_with(&self.path))
+    }
+
     /// The virtual host that the entry is, or goes with.
     pub fn vhost(&self) -> Option<&str> {
         match self.kind {
@@ -215,10 +226,8 @@ impl EntryKey {
 
     /// The user that the entry is, or goes with.
     pub fn user(&self) -> Option<&str> {
-        matches!(
-            self.kind,
-            EntryKind::User | EntryKind::Permission | EntryKind::TopicPermission
-        )
-        .then(|| &*self.path[0])
+        EntryKind::OF_USERS
+            .contains(&self.kind)
+            .then(|| &*self.path[0])
     }
 }

@@ -37,3 +37,6 @@ impl Channels {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -252,6 +252,10 @@ impl Store {
         }
     }
 
+    pub fn free_disk_bytes(&self) -> Result<u64> {
+        Ok(self.reserve.free_bytes()?)
+    }
+
     /// Holds as much disk space ready as the load calls for.
     pub fn prepare_space(&self) -> Result<()> {
         self.reserve.refill()?;
