@@ -185,16 +185,18 @@ impl Node {
         let is_victim = |id: SegmentId| wasteful.contains(&id) && suspects.contains(&id);
 
         segments.seal(is_victim);
-        let (mut rewrites, rebuilds) = (Vec::new(), self.rebuilds.load(Ordering::SeqCst));
-        for queue in queues {
-            self.trail_timetable(&queue)?;
-            if !wasteful.is_disjoint(suspects) {
-                let plans = queue.slot.lock().state.backlog.plan_compaction(is_victim);
-                rewrites.extend(plans.into_iter().map(|plan| (queue.clone(), plan)));
-            }
-            self.merge_runs(&queue, is_victim)?;
+        for queue in &queues {
+            self.trail_timetable(queue)?;
+            self.merge_runs(queue, is_victim)?;
         }
-        self.rewrite(rewrites, rebuilds)?;
+        if !wasteful.is_disjoint(suspects) {
+            let rebuilds = self.rebuilds.load(Ordering::SeqCst);
+            let rewrites = queues.into_iter().flat_map(|queue| {
+                let plans = queue.slot.lock().state.backlog.plan_compaction(is_victim);
+                plans.into_iter().map(move |plan| (queue.clone(), plan))
+            });
+            self.rewrite(rewrites, rebuilds)?;
+        }
         Ok(wasteful)
     }
 

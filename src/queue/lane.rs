@@ -14,6 +14,8 @@ use crate::store::{self, RowChanges, RowKey, SegmentWriter};
 
 /// The pages that start within one section of sequence numbers share a row.
 const SECTION_SEQS: u64 = 64 * 1024;
+/// A lane grows by small steps, as doubling would waste megabytes over thousands of queues.
+const SPARE_SPANS: usize = 4;
 
 /// The lanes of messages that are parked for a time, and for good.
 pub const PARKED: u16 = 1;
@@ -101,8 +103,10 @@ impl Lane {
 
     pub fn push(&mut self, span: Span) {
         self.next_seq = self.next_seq.max(span.seqs().end);
-        if self.spans.capacity() == 0 {
-            self.spans.reserve_exact(1);
+        let len = self.spans.len();
+        if len == self.spans.capacity() {
+            self.spans
+                .reserve_exact(len.clamp(1, SPARE_SPANS) + len / 8);
         }
         self.spans.push_back(span);
     }
@@ -189,6 +193,7 @@ impl Lane {
         }
         note_change(&mut self.changed_sections, &span);
         self.spans.insert(first, span);
+        self.release_spare_room();
     }
 
     /// Adds the rows of the sections that have changed, whose keys are otherwise like `key`.
@@ -207,8 +212,9 @@ impl Lane {
     }
 
     fn release_spare_room(&mut self) {
-        if self.spans.capacity() > 8 + 4 * self.spans.len() {
-            self.spans.shrink_to(2 * self.spans.len());
+        let len = self.spans.len();
+        if self.spans.capacity() > len + len / 4 + 2 * SPARE_SPANS {
+            self.spans.shrink_to(len + SPARE_SPANS);
         }
     }
 }

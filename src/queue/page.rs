@@ -40,11 +40,15 @@ impl Owner {
 pub fn encode<'a>(owner: Owner, blocks: impl IntoIterator<Item = &'a Block>) -> (Gather, u32) {
     let (mut page, mut held) = (owner.start_page(), 0);
     for block in blocks {
-        store::encode_into(&(block.head, block.data.len()), &mut page.inline);
-        page.push(&block.data, &block.data);
+        append(&mut page, block);
         held += block.head.count;
     }
     (page, held)
+}
+
+pub fn append(page: &mut Gather, block: &Block) {
+    store::encode_into(&(block.head, block.data.len()), &mut page.inline);
+    page.push(&block.data, &block.data);
 }
 
 pub fn decode(page: &Bytes) -> store::Result<Vec<Block>> {

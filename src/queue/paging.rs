@@ -203,12 +203,13 @@ impl Backlog {
     pub fn plan_joins(&self) -> impl Iterator<Item = Rewrite> {
         self.stored.all_lanes().filter_map(|(index, lane)| {
             let pages = lane.spans().range(..lane.first_in_memory());
-            let (end_seq, mut bytes) = (pages.clone().next_back()?.seqs().end, 0);
+            let newest = pages.clone().next_back()?;
+            let (end_seq, mut bytes) = (newest.seqs().end, 0);
             // A page is copied again only with as much that is newer, so each is copied few times.
             let joinable = pages.clone().rev().take_while(|span| {
                 let newer = bytes;
                 bytes += span.live_bytes();
-                (newer == 0 || span.live_bytes() <= (2 * newer).max(TINY_PAGE_BYTES))
+                span.live_bytes() <= (newer + newest.live_bytes()).max(TINY_PAGE_BYTES)
                     && bytes <= PAGE_BYTES
                     && end_seq - span.seqs().start <= PAGE_SEQS
             });
@@ -303,13 +304,20 @@ impl Rewrite {
 
     /// This blocks on the disk.
     pub fn read(&self, segments: &Segments) -> store::Result<Rewritten> {
-        let mut alive = Vec::new();
+        let (mut page, mut held) = (self.owner.start_page(), 0);
         for (span, place) in self
             .spans
             .iter()
             .filter_map(|span| Some((span, span.place()?)))
         {
-            for block in page::decode(&segments.read(place)?)? {
+            let old = segments.read(place)?;
+            held += span.alive();
+            // All that it holds is alive, so its blocks need not be taken apart.
+            if span.live_bytes() == place.len() {
+                page.push(&old, Owner::skip(&old)?);
+                continue;
+            }
+            for block in page::decode(&old)? {
                 let mut reader = block.reader();
                 for run in span.alive_runs(block.head.seqs()) {
                     let head = BlockHead {
@@ -324,11 +332,11 @@ impl Rewrite {
                     } else {
                         block.data.slice_ref(data)
                     };
-                    alive.push(Block { head, data });
+                    page::append(&mut page, &Block { head, data });
                 }
             }
         }
-        let (page, held) = page::encode(self.owner, &alive);
+
         Ok(Rewritten(page, held))
     }
 }

@@ -23,6 +23,8 @@ pub enum RowKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RowKey {
     pub kind: RowKind,
+    /// Big-endian, so that sled keeps rows in the order in which they are written.
+    #[serde(with = "postcard::fixint::be")]
     pub id: u64,
     pub lane: u16,
     pub section: u64,
