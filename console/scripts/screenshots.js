@@ -6,7 +6,7 @@ import { chromium } from "@playwright/test";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Broker } from "../tests/support/broker.js";
-import { launchOptions } from "../tests/support/browser.js";
+import { launchOptions, serveFromDisk } from "../tests/support/browser.js";
 import { logIn } from "../tests/support/fixtures.js";
 import { SECTIONS, detailPages } from "./pages.js";
 import { runShop } from "./shop.js";
@@ -18,6 +18,7 @@ const browser = await chromium.launch(launchOptions);
 async function photograph(prefix, addresses) {
   for (const colorScheme of ["light", "dark"]) {
     const page = await browser.newPage({ colorScheme, viewport: { width: 1440, height: 900 } });
+    if (process.env.CONSOLE_FROM_DISK) await serveFromDisk(page);
     await page.goto(broker.url);
     await logIn(page, "guest", "guest");
     await page.locator(".sidebar").waitFor();

@@ -148,7 +148,7 @@ export function attentionList({ alarm, concerns }, nodes) {
 
 /** @param {AbortSignal} signal @param {string} concern @param {Child} [tools] */
 function findingList(signal, concern, tools) {
-  const { title, icon: picture, remedy } = CONCERNS[concern];
+  const { icon: picture, remedy } = CONCERNS[concern];
   /** @type {import("../ui/table.js").Column<Finding>[]} */
   const columns = [
     {
@@ -170,11 +170,7 @@ function findingList(signal, concern, tools) {
     columns,
     key: ({ kind, vhost, name }) => [kind, vhost, name],
     empty: () =>
-      emptyState(
-        picture,
-        `No ${title.toLowerCase()}`,
-        "There is nothing to do. Whatever turns up is listed here, and on the overview.",
-      ),
+      emptyState(picture, "Nothing needs attention here", "Whatever turns up is listed here, and on the overview."),
     tools,
   });
 }

@@ -37,7 +37,6 @@ function nodeCard(node, cluster) {
   const state = !running ? status("down", "bad") : isDraining ? status("draining", "warn") : status("running", "good");
   const trip = member?.round_trip_ms;
   const shown = facts([
-    ["Address", member && code(member.address)],
     ["Up for", uptime !== undefined && duration(uptime)],
     ["Leads", member && running && plural(member.leads, "group")],
     ["Round trip", name !== cluster?.node && typeof trip === "number" && `${trip.toFixed(1)} ms`],
