@@ -1,6 +1,7 @@
 //! The open connections and their channels, as others see them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -116,6 +117,7 @@ pub struct Clients(Mutex<Registry>);
 #[derive(Default)]
 struct Registry {
     open: BTreeMap<Id, Arc<Client>>,
+    by_peer: BTreeSet<(SocketAddr, Id)>,
     /// The connections and channels of each user that has any.
     users: HashMap<Box<str>, (usize, Arc<AtomicUsize>)>,
     /// The number of open connections of each virtual host, and the totals of the closed ones.
@@ -152,6 +154,10 @@ impl Client {
             addr, local_addr, ..
         } = &self.introduction.peer;
         format!("{addr} -> {local_addr}")
+    }
+
+    fn peer_key(&self) -> (SocketAddr, Id) {
+        (bare(self.introduction.peer.addr), self.id)
     }
 
     /// Has its task look at what may have changed: rights, alarms, a stop, an order to close.
@@ -264,6 +270,7 @@ impl Clients {
         let vhost_limits = client.vhost.limits();
         let Registry {
             open,
+            by_peer,
             users,
             vhosts,
             is_refusing,
@@ -294,6 +301,7 @@ impl Clients {
         client.user_channels = channels.clone();
         let client = Arc::new(client);
         open.insert(client.id, client.clone());
+        by_peer.insert(client.peer_key());
         Ok(client)
     }
 
@@ -311,6 +319,7 @@ impl Clients {
         let mut registry = self.0.lock();
         let (totals, name) = (client.totals(), &client.vhost.name);
         let was_listed = registry.open.remove(&client.id).is_some();
+        registry.by_peer.remove(&client.peer_key());
         let (connections, closed) = registry.vhosts.entry(name.clone()).or_default();
         closed.traffic += &totals.traffic;
         if was_listed {
@@ -345,6 +354,16 @@ impl Clients {
         self.0.lock().open.get(&id).cloned()
     }
 
+    pub fn named(&self, name: &str) -> Option<Arc<Client>> {
+        let addr = bare(name.split_once(' ')?.0.parse().ok()?);
+        let registry = self.0.lock();
+        let from_there = registry.by_peer.range((addr, Id::MIN)..=(addr, Id::MAX));
+        from_there
+            .map(|(_, id)| &registry.open[id])
+            .find(|client| client.name() == name)
+            .cloned()
+    }
+
     /// The totals of each virtual host. Those of deleted ones are under the empty name.
     pub fn totals_by_vhost(&self) -> HashMap<Box<str>, Totals> {
         let registry = self.0.lock();
@@ -377,4 +396,9 @@ impl Registry {
             self.vhosts.remove(name);
         }
     }
+}
+
+/// Without IPv6's flow label, which a connection's name does not show.
+fn bare(addr: SocketAddr) -> SocketAddr {
+    (addr.ip(), addr.port()).into()
 }

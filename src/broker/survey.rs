@@ -47,6 +47,15 @@ impl Vhost {
             .collect()
     }
 
+    /// All from one to the other, or only those with one key.
+    pub fn bindings_between(&self, source: Id, destination: Id, key: Option<&str>) -> Vec<Bound> {
+        let catalog = &self.definitions.lock().catalog;
+        catalog
+            .linking(source, destination, key)
+            .filter_map(|binding| resolve(catalog, binding))
+            .collect()
+    }
+
     pub fn itinerary(
         &self,
         exchange: &str,

@@ -153,6 +153,25 @@ impl<H> Catalog<H> {
             .range(Binding::first(source, destination)..Binding::first(source, destination + 1))
     }
 
+    /// The bindings between two objects, or only those with one key.
+    pub fn linking<'a>(
+        &'a self,
+        source: Id,
+        destination: Id,
+        key: Option<&'a str>,
+    ) -> impl Iterator<Item = &'a Binding> {
+        let first = Binding {
+            key: key.unwrap_or_default().into(),
+            ..Binding::first(source, destination)
+        };
+        let bindings = self
+            .bindings
+            .range(first..Binding::first(source, destination + 1));
+        bindings
+            .map(|(binding, _)| binding)
+            .take_while(move |binding| key.is_none_or(|key| *binding.key == *key))
+    }
+
     /// The bindings that start or end at an object.
     pub fn attached(&self, id: Id) -> impl Iterator<Item = (&Binding, &Id)> {
         let outgoing = self

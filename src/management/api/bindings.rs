@@ -1,6 +1,6 @@
 //! Bindings. Between two ends, a `properties_key` tells them apart.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::prelude::*;
@@ -8,6 +8,7 @@ use super::queues::NO_CONNECTION;
 use super::{exchanges, queues};
 use crate::access::Resource;
 use crate::broker::{Bound, Destination, Endpoint, NamedBinding, Order, Queue, Vhost};
+use crate::catalog::Id;
 use crate::management::output::CreatedAt;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -109,6 +110,15 @@ fn properties_key(routing_key: &str, arguments: &Fields) -> String {
     }
 }
 
+fn routing_key_in(properties_key: &str) -> String {
+    let (key, _hash) = properties_key
+        .split_once('~')
+        .unwrap_or((properties_key, ""));
+    percent_decode_str(&key.replace('+', " "))
+        .decode_utf8_lossy()
+        .into_owned()
+}
+
 fn encoded(segment: &str) -> String {
     utf8_percent_encode(segment, RESERVED).to_string()
 }
@@ -165,13 +175,12 @@ fn list_from_exchange(call: &Call, (): ()) -> Reply<Listing<BindingView>> {
     listing(call, sorted(bindings, Some(&vhost.name)))
 }
 
-/// Those that end at the path's queue or exchange, if that exists.
-fn incoming(call: &Call) -> Reply<Vec<BindingSpec>> {
-    let vhost = call.vhost()?;
-    let (id, implicit) = match call.optional("queue") {
+/// The path's queue or exchange, if that exists, and a queue's implicit binding.
+fn destination(call: &Call, vhost: &Vhost) -> (Option<Id>, Option<BindingSpec>) {
+    match call.optional("queue") {
         Some(name) => vhost
             .find_queue(name)
-            .map(|queue| (queue.id, BindingSpec::implicit(&vhost, &queue)))
+            .map(|queue| (queue.id, BindingSpec::implicit(vhost, &queue)))
             .unzip(),
         None => (
             vhost
@@ -179,7 +188,12 @@ fn incoming(call: &Call) -> Reply<Vec<BindingSpec>> {
                 .map(|exchange| exchange.id),
             None,
         ),
-    };
+    }
+}
+
+fn incoming(call: &Call) -> Reply<Vec<BindingSpec>> {
+    let vhost = call.vhost()?;
+    let (id, implicit) = destination(call, &vhost);
     let mut bindings = id.map(|id| vhost.bindings_of(id)).unwrap_or_default();
     bindings.retain(|bound| Some(bound.destination.id()) == id);
     Ok(implicit
@@ -198,28 +212,35 @@ fn list_to_exchange(call: &Call, (): ()) -> Reply<Listing<BindingView>> {
     listing(call, incoming(call)?)
 }
 
-fn between(call: &Call) -> Reply<impl Iterator<Item = BindingSpec>> {
-    Ok(incoming(call)?
-        .into_iter()
-        .filter(|spec| &*spec.source == call.exchange_named("source")))
+/// With a routing key, it may leave out the bindings that have another.
+fn between(call: &Call, routing_key: Option<&str>) -> Reply<Vec<BindingSpec>> {
+    let (vhost, source) = (call.vhost()?, call.exchange_named("source"));
+    let (id, implicit) = destination(call, &vhost);
+    Ok(match vhost.find_exchange(source).zip(id) {
+        Some((source, id)) => sorted(
+            vhost.bindings_between(source.id, id, routing_key),
+            Some(&vhost.name),
+        ),
+        None => Vec::from_iter(implicit.filter(|_| source.is_empty())),
+    })
 }
 
 fn list_between(call: &Call, (): ()) -> Reply<Listing<BindingView>> {
-    listing(call, between(call)?.collect())
+    listing(call, between(call, None)?)
 }
 
 fn find(call: &Call) -> Reply<BindingView> {
-    // Scripts often leave the key as it is, where that is not ambiguous.
-    let is_meant = |view: &BindingView| view.properties_key == call.named("key");
-    let is_plain = |view: &BindingView| {
-        &*view.spec.routing_key == call.named("key") && view.spec.arguments.0.table().is_empty()
+    let key = call.named("key");
+    let views = |routing_key: &str| {
+        between(call, Some(routing_key)).map(|specs| specs.into_iter().map(|spec| spec.view()))
     };
-    let mut views: Vec<_> = between(call)?.map(|spec| spec.view()).collect();
-    let index = views
-        .iter()
-        .position(is_meant)
-        .or_else(|| views.iter().position(is_plain));
-    Ok(views.swap_remove(index.ok_or_else(ApiError::not_found)?))
+    if let Some(view) = views(&routing_key_in(key))?.find(|view| view.properties_key == key) {
+        return Ok(view);
+    }
+    // Scripts often leave the key as it is, where that is not ambiguous.
+    views(key)?
+        .find(|view| &*view.spec.routing_key == key && view.spec.arguments.0.table().is_empty())
+        .ok_or_else(ApiError::not_found)
 }
 
 fn show(call: &Call, (): ()) -> Reply<Json<BindingView>> {

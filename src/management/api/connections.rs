@@ -157,9 +157,10 @@ pub fn selected(call: &Call) -> Reply<Vec<Arc<Client>>> {
 }
 
 pub fn find(call: &Call, name: &str) -> Reply<Arc<Client>> {
-    let mut clients = call.node.clients.list().into_iter();
-    let client = clients
-        .find(|client| client.name() == name)
+    let client = call
+        .node
+        .clients
+        .named(name)
         .ok_or_else(ApiError::not_found)?;
     if !call.may_watch(&client) {
         return Err(ApiError::refused("The connection is another user's"));
