@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use crate::support::cluster::{TestCluster, TestNode};
 use crate::support::*;
 
 fn numbered(queue: &str, count: u32) -> impl Iterator<Item = Message> {
