@@ -94,6 +94,10 @@ impl Connection {
                     heartbeat_secs: channels.link.session.heartbeat_secs,
                 }
             }
+            // So does one that waits for a leader, which the cluster's own patience limits.
+            (Phase::Ending(..), None) if self.farewell.is_some() && !self.knows_of_stop => {
+                Stage::Open { heartbeat_secs: 0 }
+            }
             (Phase::Finished, _) => Stage::Finished,
             _ => Stage::Closing,
         }
