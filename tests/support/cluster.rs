@@ -19,6 +19,8 @@ const AMQP_PORT: u16 = 21_672;
 const HTTP_PORT: u16 = 21_673;
 const METRICS_PORT: u16 = 21_674;
 pub const CLUSTER_PORT: u16 = 21_675;
+/// Under load, a replica that keeps up is still a few entries behind.
+const CLOSE_ENTRIES: u64 = 32;
 const LEVERET: &str = env!("CARGO_BIN_EXE_leveret");
 /// The timeout is long enough that debug builds on a busy machine seldom hold needless elections.
 const SETTINGS: &str = "cluster.election_timeout = 1500\nshutdown_grace = 0\n";
@@ -40,6 +42,8 @@ pub struct TestNode {
     pub peers: Vec<String>,
     pub secret: String,
     pub settings: String,
+    /// That of `guest`, for this harness to log in with.
+    pub password: &'static str,
     /// A command that runs the broker in its own place, such as `nsenter`.
     pub launcher: Vec<String>,
     files: TempDir,
@@ -116,6 +120,7 @@ impl TestCluster {
             peers: Vec::new(),
             secret: "the secret of this cluster".into(),
             settings: self.settings.clone(),
+            password: "guest",
             launcher: Vec::new(),
             files,
         });
@@ -232,7 +237,8 @@ impl View {
                 _ => names.len().min(3),
             };
             let is_fit = |replica: &ReplicaView| {
-                replica.voter && replica.lag == Some(0) && names.contains(&replica.name)
+                let is_close = replica.lag.is_some_and(|lag| lag <= CLOSE_ENTRIES);
+                replica.voter && is_close && names.contains(&replica.name)
             };
             group.leader.is_some()
                 && group.replicas.len() == wanted
@@ -270,12 +276,16 @@ impl TestNode {
         (self.ip, METRICS_PORT).into()
     }
 
+    pub fn amqp_url(&self) -> String {
+        format!("amqp://guest:{}@{}/%2f", self.password, self.amqp_addr())
+    }
+
     pub async fn client(&self) -> Result<Client> {
-        Client::connect(self.amqp_addr()).await
+        Client::connect_to_url(&self.amqp_url()).await
     }
 
     pub fn api(&self) -> Http {
-        Http::guest(self.http_addr())
+        Http::guest(self.http_addr()).login("guest", self.password)
     }
 
     pub async fn view(&self) -> Result<View> {
@@ -287,6 +297,7 @@ impl TestNode {
         let mut command = tokio::process::Command::new(LEVERET);
         command.env_clear().kill_on_drop(true);
         command.env("LEVERET_URL", format!("http://{}", self.http_addr()));
+        command.env("LEVERET_PASSWORD", self.password);
         let output = within_deadline(line, command.arg("ctl").args(line.split(' ')).output());
         let output = output.await??;
         ensure!(output.status.success(), "{line}: {output:?}");
