@@ -19,18 +19,32 @@ const CUTS: u32 = 5;
 /// A cut comes after up to this many confirms and other answers.
 const MAX_ANSWERS: u64 = 1500;
 
+pub fn seeds() -> Result<Range<u64>> {
+    match env::var("LEVERET_SEEDS") {
+        Ok(text) => parse_seeds(&text).context("LEVERET_SEEDS must be a range such as 0..100"),
+        Err(_) => Ok(DEFAULT_SEEDS),
+    }
+}
+
+/// How to run this seed again.
+pub fn seed_context(seed: u64) -> String {
+    format!("LEVERET_SEEDS={seed}..{}", seed + 1)
+}
+
 pub async fn for_each_seed(run: impl AsyncFn(u64) -> Result<()>) -> Result<()> {
-    let seeds = match env::var("LEVERET_SEEDS") {
-        Ok(text) => parse_seeds(&text).context("LEVERET_SEEDS must be a range such as 0..100")?,
-        Err(_) => DEFAULT_SEEDS,
-    };
-    for seed in seeds {
+    for seed in seeds()? {
         eprintln!("seed {seed}");
-        run(seed)
-            .await
-            .with_context(|| format!("LEVERET_SEEDS={seed}..{}", seed + 1))?;
+        run(seed).await.with_context(|| seed_context(seed))?;
     }
     Ok(())
+}
+
+/// Files this small keep a checkpoint running for much of the time.
+pub fn small_sizes(rng: &mut Rng) -> Sizes {
+    Sizes::Custom {
+        journal_file_size: 64 << 10 << rng.u8(..4),
+        message_memory: 64 << 10 << rng.u8(..6),
+    }
 }
 
 fn parse_seeds(text: &str) -> Option<Range<u64>> {
@@ -51,11 +65,7 @@ pub struct Campaign {
 impl Campaign {
     pub fn new(seed: u64, data_dir: &Path) -> Self {
         let mut rng = Rng::with_seed(seed);
-        // Files this small keep a checkpoint running for much of the time.
-        let sizes = Sizes::Custom {
-            journal_file_size: 64 << 10 << rng.u8(..4),
-            message_memory: 64 << 10 << rng.u8(..6),
-        };
+        let sizes = small_sizes(&mut rng);
         Self {
             rng,
             data_dir: data_dir.to_owned(),

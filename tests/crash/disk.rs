@@ -3,10 +3,11 @@
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
-use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use tempfile::TempDir;
+
+use crate::shell;
 
 /// Mounted until it is dropped.
 pub struct Disk {
@@ -64,15 +65,26 @@ impl Disk {
     }
 
     fn run(&self, command: &str) -> Result<()> {
-        let mut words = command.split(' ');
-        let output = Command::new(words.next().unwrap_or_default())
-            .args(words)
-            .current_dir(&self.dir)
-            .output()
-            .with_context(|| format!("running `{command}`"))?;
-        let stderr = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "`{command}` failed: {stderr}");
-        Ok(())
+        shell::run(command, &self.dir)
+    }
+}
+
+#[cfg(feature = "partition-tests")]
+impl Disk {
+    /// Every write to it hangs until the holder is dropped.
+    pub fn freeze(&self) -> Result<shell::Holder> {
+        // On a plain directory, `fsfreeze` would freeze the machine's own file system.
+        let script =
+            "mountpoint -q mount && fsfreeze -f mount || exit; echo; cat; fsfreeze -u mount";
+        let mut command = std::process::Command::new("sh");
+        shell::Holder::start(command.args(["-c", script]).current_dir(&self.dir))
+    }
+
+    /// The space that the files in a directory take up.
+    pub fn bytes_in(&self, dir: &str) -> Result<u64> {
+        use std::os::unix::fs::MetadataExt;
+        let files = fs::read_dir(self.path(dir))?.filter_map(|file| file.ok()?.metadata().ok());
+        Ok(files.map(|file| file.blocks() * 512).sum())
     }
 }
 

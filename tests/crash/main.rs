@@ -13,11 +13,15 @@ mod support;
 
 mod audit;
 mod campaign;
+#[cfg(feature = "partition-tests")]
+mod cluster;
 #[cfg(feature = "power-cut-tests")]
 mod disk;
 mod ledger;
 #[cfg(feature = "power-cut-tests")]
 mod power_cut;
+#[cfg(feature = "power-cut-tests")]
+mod shell;
 mod topology;
 mod workload;
 

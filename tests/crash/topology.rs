@@ -9,7 +9,7 @@ use crate::support::{Client, DURABLE, Message, Result, dead_letters_to, table};
 
 /// A consumer acks most of these, rejects some into [`REJECTED`], and never settles a few.
 pub const WORK: &str = "work";
-const REJECTED: &str = "rejected";
+pub const REJECTED: &str = "rejected";
 /// A consumer moves these to [`RELAYED`] in transactions.
 pub const TO_RELAY: &str = "to-relay";
 pub const RELAYED: &str = "relayed";

@@ -24,7 +24,7 @@ pub struct Workload {
 }
 
 #[derive(Clone, Copy)]
-enum Job {
+pub enum Job {
     Publish(&'static Route),
     Consume,
     Fail(&'static str),
@@ -32,15 +32,31 @@ enum Job {
     Redefine,
 }
 
+impl Job {
+    pub fn all() -> impl Iterator<Item = Self> {
+        ROUTES
+            .iter()
+            .map(Self::Publish)
+            .chain(FAILING.map(Self::Fail))
+            .chain([Self::Consume, Self::Relay, Self::Redefine])
+    }
+
+    /// Does a little of it, and gives the number of answers.
+    pub async fn run(self, client: &Client, ledger: &SharedLedger, rng: &mut Rng) -> Result<u64> {
+        match self {
+            Self::Publish(route) => publish(client, route, ledger, rng).await,
+            Self::Consume => consume(client, ledger, rng).await,
+            Self::Fail(queue) => fail(client, queue, ledger, rng).await,
+            Self::Relay => relay(client, ledger, rng).await,
+            Self::Redefine => redefine(client, ledger, rng).await,
+        }
+    }
+}
+
 impl Workload {
     pub async fn start(addr: SocketAddr, ledger: &SharedLedger, rng: &mut Rng) -> Result<Self> {
-        let jobs = ROUTES
-            .iter()
-            .map(Job::Publish)
-            .chain(FAILING.map(Job::Fail))
-            .chain([Job::Consume, Job::Relay, Job::Redefine]);
         let mut clients = Vec::new();
-        for job in jobs {
+        for job in Job::all() {
             clients.push((job, Client::connect(addr).await?));
         }
         let mut workload = Self {
@@ -53,13 +69,7 @@ impl Workload {
             let (ledger, mut rng) = (ledger.clone(), rng.fork());
             workload.workers.spawn(async move {
                 loop {
-                    let answered = match job {
-                        Job::Publish(route) => publish(&client, route, &ledger, &mut rng).await?,
-                        Job::Consume => consume(&client, &ledger, &mut rng).await?,
-                        Job::Fail(queue) => fail(&client, queue, &ledger, &mut rng).await?,
-                        Job::Relay => relay(&client, &ledger, &mut rng).await?,
-                        Job::Redefine => redefine(&client, &ledger, &mut rng).await?,
-                    };
+                    let answered = job.run(&client, &ledger, &mut rng).await?;
                     answers.fetch_add(answered, Ordering::Relaxed);
                 }
             });
@@ -104,7 +114,7 @@ impl Workload {
 
 #[derive(Debug, thiserror::Error)]
 #[error("the consumer ended")]
-struct ConsumerEnded;
+pub struct ConsumerEnded;
 
 /// Publishes one burst along a route, and gives the number of messages answered.
 pub async fn publish(
@@ -147,6 +157,7 @@ async fn confirm_burst(
     let sending = async {
         if route.idempotent {
             let repeats = ledger.lock().to_repeat(route.name, || rng.u8(..100) == 0);
+            ledger.lock().abandon(route.name);
             for (batch, id) in repeats {
                 confirms.push((batch, client.send(route.message(id, rng)).await?));
             }

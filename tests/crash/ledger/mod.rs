@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
-use crate::topology::Route;
+use crate::topology::{REJECTED, Route};
 
 /// The queues among which one copy of a message may move. It must be in exactly one of them.
 pub type Place = &'static [&'static str];
@@ -86,6 +86,9 @@ pub type SharedLedger = Arc<Mutex<Ledger>>;
 
 #[derive(Default)]
 pub struct Ledger {
+    is_cluster: bool,
+    /// These may arrive after later messages of their route.
+    unordered: HashSet<Id>,
     batches: Vec<Batch>,
     next_numbers: HashMap<&'static str, u64>,
     /// An ack was sent, so the message may be gone.
@@ -97,6 +100,25 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// A cluster promises less in three ways. A batch is atomic only within each queue. A settlement
+    /// is ignored if the leader has changed since the delivery. And what one connection left
+    /// unconfirmed may arrive after what the next one sends.
+    pub fn of_a_cluster() -> Self {
+        Self {
+            is_cluster: true,
+            ..Self::default()
+        }
+    }
+
+    /// Call it when a route's publisher loses its connection, or is about to repeat itself.
+    pub fn abandon(&mut self, route: &str) {
+        if self.is_cluster {
+            let is_open = |batch: &&Batch| batch.ids[0].route == route && !batch.confirmed;
+            let open = self.batches.iter().filter(is_open);
+            self.unordered.extend(open.flat_map(|batch| &batch.ids));
+        }
+    }
+
     /// Numbers a batch of messages. Call it before sending them.
     pub fn send(
         &mut self,
@@ -136,7 +158,9 @@ impl Ledger {
     }
 
     pub fn settle(&mut self, queue: &'static str, ids: impl IntoIterator<Item = Id>) {
-        self.settled.extend(ids.into_iter().map(|id| (queue, id)));
+        if !self.is_cluster {
+            self.settled.extend(ids.into_iter().map(|id| (queue, id)));
+        }
     }
 
     pub fn is_settled(&self, queue: &'static str, id: Id) -> bool {
@@ -172,24 +196,31 @@ impl Ledger {
             *unclaimed.entry(copy).or_default() += 1;
         }
         for batch in &self.batches {
-            let (mut present, mut missing) = (false, Vec::new());
+            let (mut present, mut missing) = (Vec::new(), Vec::new());
             for &id in &batch.ids {
                 for &place in batch.places {
                     let copies: usize = place
                         .iter()
                         .filter_map(|&queue| unclaimed.remove(&(queue, id)))
                         .sum();
-                    present |= copies > 0;
+                    present.extend((copies > 0).then_some(place));
                     match copies {
-                        0 if !self.acked.contains(&id) => missing.push(Violation::Lost(id, place)),
+                        0 if !self.acked.contains(&id) => missing.push((id, place)),
                         0 | 1 => {}
                         _ => violations.push(Violation::Doubled(id, place)),
                     }
                 }
             }
+            let is_torn = |(_, place): &(Id, Place)| {
+                present.contains(place) || !(self.is_cluster || present.is_empty())
+            };
             if batch.confirmed {
-                violations.append(&mut missing);
-            } else if present && !missing.is_empty() {
+                violations.extend(
+                    missing
+                        .iter()
+                        .map(|&(id, place)| Violation::Lost(id, place)),
+                );
+            } else if missing.iter().any(is_torn) {
                 violations.push(Violation::Torn(batch.ids[0]));
             }
         }
@@ -203,7 +234,11 @@ impl Ledger {
     fn check_deliveries(&self, found: &Found, violations: &mut Vec<Violation>) {
         let mut latest = HashMap::new();
         for &(queue, id) in &found.messages {
+            // In a cluster, a consumer can go on while a lost one still holds earlier messages.
+            let is_unordered =
+                self.unordered.contains(&id) || (self.is_cluster && queue == REJECTED);
             if let Some(lanes) = Route::named(id.route).and_then(|route| route.order)
+                && !is_unordered
                 && latest.insert((queue, id.route, id.number % lanes), id.number) > Some(id.number)
             {
                 violations.push(Violation::OutOfOrder(id, queue));

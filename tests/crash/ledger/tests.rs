@@ -51,6 +51,32 @@ fn an_unanswered_transaction_is_all_there_or_not_at_all() {
 }
 
 #[test]
+fn only_in_a_cluster_may_an_unanswered_batch_reach_some_of_its_queues() {
+    for (mut ledger, verdict) in [
+        (Ledger::default(), vec![Torn(id(0))]),
+        (Ledger::of_a_cluster(), vec![]),
+    ] {
+        ledger.send("small", FANOUT, 2);
+        assert_eq!(check(&ledger, &[("a", 0), ("a", 1)]), verdict);
+        assert_eq!(check(&ledger, &[("a", 0)]), [Torn(id(0))]);
+    }
+}
+
+#[test]
+fn in_a_cluster_only_what_was_abandoned_unconfirmed_may_come_late() {
+    let mut ledger = Ledger::of_a_cluster();
+    let batches = [0, 1, 2].map(|_| ledger.send("small", ONE_QUEUE, 1).0);
+    ledger.confirm(batches[1]);
+    ledger.confirm(batches[2]);
+    let late = [("a", 1), ("a", 2), ("a", 0)];
+    assert_eq!(check(&ledger, &late), [OutOfOrder(id(0), "a")]);
+    ledger.abandon("small");
+    assert_eq!(check(&ledger, &late), []);
+    let swapped = [("a", 2), ("a", 1)];
+    assert_eq!(check(&ledger, &swapped), [OutOfOrder(id(1), "a")]);
+}
+
+#[test]
 fn a_message_that_moves_is_in_exactly_one_queue() {
     let ledger = confirmed(MOVES, 1);
     assert_eq!(check(&ledger, &[("a", 0)]), []);
