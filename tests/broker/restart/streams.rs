@@ -5,7 +5,6 @@ use std::time::Instant;
 use serde_json::json;
 
 use super::{push_through_checkpoints, settle_and_restart};
-use crate::management::Http;
 use crate::streams::next_second;
 use crate::support::*;
 

@@ -7,7 +7,6 @@ use futures_util::stream::select_all;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
 
-use crate::management::Http;
 use crate::support::stream::{OFFSET, Reader, offset};
 use crate::support::*;
 

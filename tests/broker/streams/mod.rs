@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 
-use crate::management::Http;
 use crate::support::*;
 
 impl TestBroker {

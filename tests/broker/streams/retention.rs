@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use crate::management::Http;
 use crate::support::stream::offset;
 use crate::support::*;
 
