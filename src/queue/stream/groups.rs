@@ -187,7 +187,12 @@ impl State {
             None if groups.len() < MOST_GROUPS => 0,
             None => return Err(GroupError::TooMany),
         };
-        (self.backlog).set_progress(name, Progress { offset, missed }, context);
+        let gap = self.backlog.log().first_offset.saturating_sub(offset);
+        let progress = Progress {
+            offset: offset + gap,
+            missed: missed + gap,
+        };
+        self.backlog.set_progress(name, progress, context);
         Ok(())
     }
 

@@ -88,7 +88,7 @@ impl State {
         let first = log.first_offset;
         let offset = match start {
             Start::First => Some(first),
-            Start::Last => Some(log.last_block),
+            Start::Last => Some(log.last_block.max(first)),
             Start::Next => Some(log.next_offset),
             Start::Offset(offset) => Some(offset),
             Start::Time(time) => self.backlog.first_since(time),
@@ -97,7 +97,7 @@ impl State {
         if offset.is_none() {
             self.getters.push((outlet.clone(), channel));
         }
-        offset.map(|offset| offset.max(first))
+        offset
     }
 
     /// Adds a stream's consumer, and tells where it starts. If nowhere yet, ask again as for `locate`.

@@ -10,6 +10,8 @@ use crate::queue::stored::Change;
 
 const SEGMENT_BYTES: u64 = 8 * 1024 * 1024;
 const SEGMENT_MS: u64 = 60_000;
+/// RabbitMQ never removes the last segment, so under a short age programs still expect to find it.
+const LAST_SEGMENT_MS: u64 = 60_000;
 const SEGMENT_MESSAGES: u32 = 1 << 30;
 /// A segment may always take one part in this many of the stream's size and of its age, so the
 /// number of segments grows only with the logarithm of those.
@@ -33,8 +35,15 @@ impl Retention {
         if log.segments.len() > 1 && self.max_bytes.is_some_and(|most| log.bytes > most) {
             return 0;
         }
+        let least_ms = if log.segments.len() == 1 {
+            LAST_SEGMENT_MS
+        } else {
+            0
+        };
         let both = log.segments.front().zip(self.max_age_ms);
-        both.map_or(NEVER, |(oldest, age)| oldest.newest.saturating_add(age))
+        both.map_or(NEVER, |(oldest, age)| {
+            oldest.newest.saturating_add(age.max(least_ms))
+        })
     }
 }
 
@@ -80,5 +89,50 @@ impl Backlog {
             self.remove(&parcel, context);
             self.change_log(LogChange::DropSegment, context);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::queue::block::BlockHead;
+
+    fn append(log: &mut Log, retention: Retention, bytes: u64, now: Millis) {
+        if retention.is_due_to_roll(log, now) {
+            log.apply(&LogChange::Roll);
+        }
+        let head = BlockHead {
+            first_seq: log.next_offset,
+            count: 1,
+            persistent: true,
+            entered: now,
+            queue_ttl_ms: None,
+        };
+        log.append(&head, bytes, bytes);
+    }
+
+    #[test]
+    fn the_last_segment_stays_for_a_minute_at_least() {
+        let retention = Retention {
+            max_age_ms: Some(1000),
+            max_bytes: Some(25),
+            segment_bytes: None,
+        };
+        let mut log = Log::default();
+        append(&mut log, retention, 10, 5000);
+        assert_eq!(retention.next_removal(&log), 65_000);
+        append(&mut log, retention, 10, 5500);
+        assert_eq!(retention.next_removal(&log), 6000);
+        append(&mut log, retention, 100, 5500);
+        assert_eq!(retention.next_removal(&log), 0);
+        log.apply(&LogChange::DropSegment);
+        assert_eq!(retention.next_removal(&log), 65_500);
+    }
+
+    #[test]
+    fn a_terabyte_over_a_year_has_few_segments() {
+        let mut log = Log::default();
+        (0..1_000_000).for_each(|n| append(&mut log, Retention::default(), 1_000_000, n * 31_536));
+        assert!(log.segments.len() < 1000, "{}", log.segments.len());
     }
 }

@@ -83,18 +83,22 @@ async fn a_size_limit_goes_on_where_it_was(stop: Stop, sizes: Sizes) -> Result<(
 
 async fn an_age_counts_from_before_the_restart(stop: Stop, sizes: Sizes) -> Result<()> {
     let (broker, client) = TestBroker::restartable(stop, sizes).await?;
-    let stream = client.stream(table! { "x-max-age" => "2s" }).await?;
+    let stream = client
+        .stream(table! { "x-max-age" => "2s", "x-stream-max-segment-size-bytes" => 1 })
+        .await?;
     let began = Instant::now();
-    client.append(&stream, 0..100).await?;
+    client.append(&stream, 0..31).await?;
 
     let (broker, client) = broker.restart().await?;
-    client.await_depth(&stream, 0).await?;
+    client.await_depth(&stream, 1).await?;
     assert_waited(began, 2000);
 
     let (_broker, client) = settle_and_restart(broker, &client).await?;
-    let mut reader = client.read_from(&stream, "first").await?;
-    client.append(&stream, 100..101).await?;
-    reader.expect([100]).await
+    client
+        .read_from(&stream, "first")
+        .await?
+        .expect_only([30])
+        .await
 }
 
 async fn a_group_resumes_at_its_first_unacked_message(stop: Stop, sizes: Sizes) -> Result<()> {

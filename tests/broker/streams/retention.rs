@@ -33,24 +33,39 @@ async fn a_size_limit_keeps_the_newest_and_frees_the_disk() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_idle_stream_empties_by_age_and_its_offsets_go_on() -> Result<()> {
+async fn an_idle_stream_loses_all_but_its_last_segment_by_age() -> Result<()> {
     let (_broker, client) = TestBroker::with_client().await?;
-    let stream = client.stream(table! { "x-max-age" => "2s" }).await?;
+    let stream = client
+        .stream(table! { "x-max-age" => "2s", SEGMENT => 1 })
+        .await?;
     let began = Instant::now();
-    client.append(&stream, 0..20).await?;
-    client.await_depth(&stream, 0).await?;
+    client.append(&stream, 0..21).await?;
+    client.await_depth(&stream, 1).await?;
     assert_waited(began, 2000);
     for start in ["first", "last", "1h"] {
         client
             .read_from(&stream, start)
             .await?
-            .inbox
-            .expect_silence()
+            .expect_only([20])
             .await?;
     }
-    let mut reader = client.read_from(&stream, "first").await?;
-    client.append(&stream, 20..21).await?;
-    reader.expect([20]).await
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_group_that_asks_for_an_offset_that_is_gone_has_missed_the_gap() -> Result<()> {
+    let (broker, client) = TestBroker::with_client().await?;
+    let stream = client
+        .stream(table! { "x-max-length-bytes" => 1, SEGMENT => 1 })
+        .await?;
+    client.append(&stream, 0..21).await?;
+    let arguments = table! { "x-stream-group" => "g", "x-stream-offset" => 5 };
+    client
+        .reader(&stream, 1, arguments)
+        .await?
+        .expect([20])
+        .await?;
+    broker.await_group(&stream, [21, 0, 15]).await
 }
 
 #[tokio::test]
@@ -88,6 +103,11 @@ async fn a_policy_raises_or_lowers_the_retention_of_a_live_stream() -> Result<()
     policy(json!({ "max-length-bytes": 100_000 })).await?;
     assert!((70..100).contains(&client.depth(&stream).await?));
     assert!(policy(json!({ "max-age": "1 week" })).await.is_err());
-    policy(json!({ "max-age": "1s" })).await?;
-    client.await_depth(&stream, 0).await
+    policy(json!({ "max-age": "1s", "stream-max-segment-size-bytes": 1, "stream-filter-size-bytes": 32 })).await?;
+    client.append(&stream, 300..301).await?;
+    // A segment may always be 1/64 of the stream, so only what came before is sure to go.
+    eventually("the old messages to go", async || {
+        Ok((client.depth(&stream).await? <= 2).then_some(()))
+    })
+    .await
 }
