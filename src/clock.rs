@@ -19,9 +19,12 @@ pub struct Clock {
 
 impl Clock {
     pub fn start() -> Self {
+        let wall = wall_time();
         Self {
-            started: Instant::now(),
-            started_ms: wall_time().as_millis() as Millis,
+            // From the start of that millisecond, or `now` would often be one behind.
+            started: Instant::now()
+                - Duration::from_nanos((wall.subsec_nanos() % 1_000_000).into()),
+            started_ms: wall.as_millis() as Millis,
         }
     }
 

@@ -191,6 +191,7 @@ impl Broker {
     pub async fn shutdown(mut self) -> Result<(), Error> {
         self.node.drain().await;
         if let Some(cluster) = &self.cluster {
+            self.node.flush_archive().await;
             self.node
                 .stopping
                 .run_until_cancelled(cluster.hand_over())

@@ -47,6 +47,14 @@ impl Bucket {
         })
     }
 
+    pub fn address(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(self.url.as_str().as_bytes())
+    }
+
+    pub fn is_directory(&self) -> bool {
+        self.url.scheme() == "file"
+    }
+
     async fn store(&self) -> Result<&dyn ObjectStore> {
         let opening = || async {
             let (url, config) = (self.url.clone(), self.config.clone());

@@ -84,6 +84,11 @@ impl Filter {
         self.ids.end = self.ids.end.min(MessageId::first_at(time));
     }
 
+    /// Nothing that entered from then on matches.
+    pub fn end(&self) -> Millis {
+        self.ids.end.time.saturating_add(1)
+    }
+
     pub fn after(&mut self, id: MessageId) {
         self.ids.start = self.ids.start.max(id.next());
     }

@@ -4,7 +4,7 @@
 //! queues/VHOST/QUEUE/SERIES/000000001/000000001234.messages
 //! queues/VHOST/QUEUE/SERIES/000000001024-000000001040-FIRST_TIME-LAST_TIME.summary
 //! queues/VHOST/QUEUE/SERIES/000000000512.floor
-//! retention/CLUSTER/SERIES.json
+//! retention/CLUSTER/SHARD-SERIES.json
 //! ```
 
 use std::fmt::Write;
@@ -13,6 +13,7 @@ use std::ops::{Range, RangeInclusive};
 use object_store::path::Path;
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::catalog::Shard;
 use crate::clock::Millis;
 use crate::queue::Series;
 
@@ -36,8 +37,15 @@ pub fn rules_folder(cluster: &str) -> Path {
     within(&Path::from("retention"), &escape(cluster))
 }
 
-pub fn rule_path(cluster: &str, series: u64) -> Path {
-    within(&rules_folder(cluster), &format!("{series:016x}.json"))
+pub fn rule_path(cluster: &str, shard: Shard, series: u64) -> Path {
+    within(
+        &rules_folder(cluster),
+        &format!("{}-{series:016x}.json", shard.0),
+    )
+}
+
+pub fn shard_of_rule(path: &Path) -> Option<Shard> {
+    path.filename()?.split_once('-')?.0.parse().ok().map(Shard)
 }
 
 /// `Path::join` would encode the tilde.

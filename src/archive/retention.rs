@@ -11,6 +11,7 @@ use super::layout::{self, Folder, OBJECTS_PER_SHELF};
 use super::summary::objects_of;
 use super::survey::{Part, Survey};
 use super::{Archive, ArchiveError, Result};
+use crate::catalog::Shard;
 use crate::clock::Millis;
 use crate::queue::{Progress, Series};
 
@@ -30,11 +31,11 @@ impl Archive {
     /// Without an age, the series is kept for ever.
     pub async fn retain(
         &self,
-        cluster: &str,
+        (cluster, shard): (&str, Shard),
         series: &Series,
         max_age_ms: Option<u64>,
     ) -> Result<()> {
-        let path = layout::rule_path(cluster, series.id);
+        let path = layout::rule_path(cluster, shard, series.id);
         let Some(max_age_ms) = max_age_ms else {
             return self.bucket.delete(vec![path]).await;
         };
@@ -48,20 +49,29 @@ impl Archive {
         self.bucket.put(&path, json.into()).await
     }
 
-    /// Applies the rules of one cluster. `progress_of` finds the spool that still feeds a series.
+    /// Applies a cluster's rules for the shards that this node `leads`, since only there can
+    /// `progress_of` find the spool that still feeds a series.
     pub async fn sweep(
         &self,
         sweeper: &mut Sweeper,
         cluster: &str,
         now: Millis,
+        leads: impl Fn(Shard) -> bool,
         progress_of: impl Fn(&Series) -> Option<Progress>,
     ) -> Result<()> {
         let listing = self.bucket.list(&layout::rules_folder(cluster)).await?;
         let mut known = std::mem::take(&mut sweeper.0);
         for object in listing.objects {
+            let Some(shard) = layout::shard_of_rule(&object.location).filter(|it| leads(*it))
+            else {
+                continue;
+            };
             let due = match known.remove(&object.location) {
                 Some((same, due)) if same == object && due > now => Ok(due),
-                _ => self.apply_rule(cluster, &object, now, &progress_of).await,
+                _ => {
+                    self.apply_rule((cluster, shard), &object, now, &progress_of)
+                        .await
+                }
             };
             match due {
                 Ok(due) => drop(sweeper.0.insert(object.location.clone(), (object, due))),
@@ -76,7 +86,7 @@ impl Archive {
     /// Tells when it is next due.
     async fn apply_rule(
         &self,
-        cluster: &str,
+        owner: (&str, Shard),
         object: &ObjectMeta,
         now: Millis,
         progress_of: &impl Fn(&Series) -> Option<Progress>,
@@ -99,7 +109,7 @@ impl Archive {
         {
             // Unless the uploader is about to replace it, a write that seemed to fail left it.
             if *retained_ms == settings.max_age_ms {
-                self.retain(cluster, &series, *retained_ms).await?;
+                self.retain(owner, &series, *retained_ms).await?;
             }
             return Ok(now);
         }

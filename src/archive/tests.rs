@@ -199,15 +199,15 @@ async fn expiry_reaches_into_a_summary_and_in_the_end_leaves_nothing() {
     let (fixture, mut sweeper) = (Fixture::with_objects(40).await, Sweeper::default());
     let archive = &fixture.archive;
     archive
-        .retain("c", &fixture.series, Some(1000))
+        .retain(("c", Default::default()), &fixture.series, Some(1000))
         .await
         .unwrap();
     archive
-        .sweep(&mut sweeper, "other", 5000, |_| None)
+        .sweep(&mut sweeper, "other", 5000, |_| true, |_| None)
         .await
         .unwrap();
     archive
-        .sweep(&mut sweeper, "c", 1061, |_| None)
+        .sweep(&mut sweeper, "c", 1061, |_| true, |_| None)
         .await
         .unwrap();
     let (found, damaged, _) = fixture.find(|_| ()).await;
@@ -221,12 +221,12 @@ async fn expiry_reaches_into_a_summary_and_in_the_end_leaves_nothing() {
 
     let before = archive.request_count();
     archive
-        .sweep(&mut sweeper, "c", 1061, |_| None)
+        .sweep(&mut sweeper, "c", 1061, |_| true, |_| None)
         .await
         .unwrap();
     assert_eq!(archive.request_count(), before + 1);
     archive
-        .sweep(&mut sweeper, "c", 5000, |_| None)
+        .sweep(&mut sweeper, "c", 5000, |_| true, |_| None)
         .await
         .unwrap();
     assert_eq!(

@@ -20,6 +20,26 @@ impl Archive {
         self.place(&Folder::of(series).object(number), object).await
     }
 
+    /// Tells this archive from one that was configured earlier.
+    pub fn address(&self) -> u64 {
+        self.bucket.address()
+    }
+
+    /// For a series that has had objects. A mount point without its file system takes writes too.
+    pub async fn check_mounted(&self, series: &Series) -> Result<()> {
+        if !self.bucket.is_directory() {
+            return Ok(());
+        }
+        let folder = Folder::of(series).path;
+        let listing = self.bucket.list(&folder).await?;
+        if listing.objects.is_empty() && listing.common_prefixes.is_empty() {
+            return Err(ArchiveError::Unavailable(format!(
+                "{folder} has gone; mount the archive, or to go on without what it held, put any file there"
+            )));
+        }
+        Ok(())
+    }
+
     /// Fails unless the store answers.
     pub async fn probe(&self, series: &Series) -> Result<()> {
         let path = Folder::of(series).object(0);

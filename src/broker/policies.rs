@@ -26,7 +26,7 @@ impl Vhost {
             if *queue.policies.lock() == applied {
                 continue;
             }
-            let settings = node.feasible(queue.settings_under(&applied));
+            let settings = node.feasible(queue.name(), queue.settings_under(&applied));
             *queue.policies.lock() = applied;
             // A follower needs them too, for when it leads.
             queue.configure(&mut queue.slot.lock().state, settings, node.clock.now());
@@ -48,6 +48,7 @@ impl Vhost {
             queue_argument_warnings(queue.definition.arguments.table()).collect();
         let settings = queue.settings();
         if settings.archive.is_some()
+            && !queue.name().starts_with(super::REPLY_TO)
             && queue.slot.lock().state.backlog.settings().archive.is_none()
         {
             warnings.push("nothing is archived, as archive.url is not set".into());

@@ -104,7 +104,11 @@ impl Node {
         }
         for (key, row) in states {
             self.note_outbox(key.id, &mut queues);
-            if let Some(queue) = queues.get(&key.id).or_else(|| remnants.for_row(self, key)) {
+            let queue = match queues.get(&key.id) {
+                None => remnants.for_row(self, key, &row)?,
+                defined => defined,
+            };
+            if let Some(queue) = queue {
                 queue
                     .slot
                     .lock()

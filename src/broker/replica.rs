@@ -7,7 +7,7 @@ use super::janitor::Janitor;
 use super::{Node, Queue, Reign, Shards, Stamp};
 use crate::catalog::{Id, Shard};
 use crate::clock::Millis;
-use crate::queue::State;
+use crate::queue::{State, is_spool_change, is_spool_row};
 use crate::store::{self, Part, Place, RowKey, RowKind, Rows, Store, read_record};
 
 impl Node {
@@ -86,14 +86,14 @@ impl Node {
     /// Returns a group's queues to what the rows say, which must be kept from changing meanwhile.
     pub fn rebuild(self: &Arc<Self>, group: Shard, rows: &Rows) -> store::Result<()> {
         for key in rows.keys() {
-            self.queue_by_id(key.id);
+            if self.queue_by_id(key.id).is_none() && is_spool_row(*key) {
+                self.revive(key.id, false);
+            }
         }
         self.shards().set_reign(group, None);
         for queue in self.members_of(group) {
             let mut slot = queue.slot.lock();
-            if slot.state.is_deleted() {
-                continue;
-            }
+            let is_deleted = slot.state.is_deleted();
             self.rebuilds.fetch_add(1, Ordering::SeqCst);
             let settings = slot.state.backlog.settings().clone();
             let fresh = State::new(queue.id, true, settings, self.clock.now());
@@ -103,6 +103,10 @@ impl Node {
             for (key, row) in rows_of(rows, queue.id) {
                 slot.state.restore_row(*key, row, &self.store.segments)?;
                 self.paged.add(&queue);
+            }
+            if is_deleted {
+                slot.state.delete();
+                self.keep_remnant(&queue, &mut slot);
             }
             // The rows may be another node's.
             slot.state.journalled_at(Default::default());
@@ -114,7 +118,10 @@ impl Node {
     pub fn is_row_of(&self, group: Shard, key: &RowKey) -> bool {
         let shard = || {
             let known = self.shards().queue(key.id).map(|queue| queue.shard);
-            known.or_else(|| Some(super::outbox::ends(key.id)?.0))
+            let gone = is_spool_row(*key).then(|| Shard::for_queue(key.id));
+            known
+                .or_else(|| Some(super::outbox::ends(key.id)?.0))
+                .or(gone)
         };
         match key.kind {
             RowKind::Entry | RowKind::Definition => group == Shard::CATALOG,
@@ -156,13 +163,22 @@ impl Node {
             parts.sort_by_key(|(id, ..)| *id);
             let mut shared = None;
             for own in parts.chunk_by(|a, b| a.0 == b.0) {
-                // Otherwise it has been deleted since.
-                if let Some(queue) = self.queue_by_id(own[0].0) {
+                let (id, mut changes) = (own[0].0, own.iter());
+                // If it has been deleted since, only its spool matters.
+                let queue = self.queue_by_id(id).or_else(|| {
+                    let has_spool =
+                        changes.any(|(_, change, _)| matches!(is_spool_change(change), Ok(true)));
+                    has_spool.then(|| self.revive(id, false))
+                });
+                if let Some(queue) = queue {
                     let mut slot = self.lock_to_change(&queue);
                     let changes = own.iter().map(|(_, change, payload)| (*change, *payload));
                     slot.state
                         .follow(stamp, changes, &self.store.transit, &mut shared)?;
                     self.note_resident(&queue, &mut slot);
+                    if slot.state.is_deleted() && slot.state.has_spool() {
+                        self.keep_remnant(&queue, &mut slot);
+                    }
                 }
             }
             parts.clear();

@@ -1,5 +1,6 @@
 //! The rounds of background work that block on the disk: spills, checkpoints and compaction.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -89,7 +90,9 @@ impl Node {
         if self.shards.is_some() && cluster.is_none() {
             return Ok(());
         }
+        let deleted = RefCell::new(Vec::new());
         let finish = || {
+            self.forget_remnants(&deleted.borrow());
             cluster
                 .iter()
                 .for_each(|cluster| cluster.finish_checkpoint())
@@ -99,6 +102,7 @@ impl Node {
                 .as_ref()
                 .map(|cluster| cluster.start_checkpoint())
                 .transpose()?;
+            self.let_spools_pass();
             let mut queues = self.unsaved.take();
             if is_last {
                 queues.extend(
@@ -119,6 +123,12 @@ impl Node {
                 let mut slot = queue.slot.lock();
                 slot.unsaved = false;
                 slot.state.checkpoint(is_last, &mut writer, rows, &context);
+                if slot.state.spool().is_some_and(|spool| spool.is_unsaved()) {
+                    self.note_unsaved(&queue, &mut slot);
+                }
+                if slot.state.is_deleted() {
+                    deleted.borrow_mut().push(queue.clone());
+                }
                 if !slot.state.backlog.is_empty() {
                     self.paged.add(&queue);
                     written.push(queue.clone());

@@ -205,8 +205,8 @@ impl Vhost {
                     definition.kind,
                     &applied.sources(definition.arguments.table()),
                 );
-                let queue =
-                    Queue::new(id, definition, node.feasible(settings), applied, self, node);
+                let settings = node.feasible(&definition.name, settings);
+                let queue = Queue::new(id, definition, settings, applied, self, node);
                 node.churn
                     .created
                     .fetch_add(queue.is_led_here().into(), Ordering::Relaxed);
@@ -282,7 +282,7 @@ impl Vhost {
                     }
                     drop(slot);
                     node.with_queue(queue, node.clock.now(), |_, _| ());
-                    node.shards.iter().for_each(|shards| shards.remove(id));
+                    node.leave_shard(queue);
                 }
             }
         }

@@ -227,7 +227,9 @@ impl Backlog {
             (self.settings.clone(), Vec::new(), HashSet::default());
         let (mut verdicts, mut seq) = (Vec::new(), self.stored.lane_mut(lane).next_seq);
         for (message, _) in Message::each(&payload.data) {
-            let window_ms = settings.window_ms.filter(|_| !message.dead_lettered);
+            let window_ms = settings
+                .window_ms
+                .filter(|_| !message.dead_lettered && !self.takes_replay);
             let timed = window_ms.and_then(|window_ms| {
                 let life = Life::Timed {
                     until: context.now + window_ms,

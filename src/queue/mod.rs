@@ -59,7 +59,7 @@ pub use self::page::Load;
 pub use self::paging::Rewrite;
 pub use self::scan::{Scan, Scope, Stage};
 pub use self::sheet::{Found, MessageId, Sheet};
-pub use self::spool::{Piece, Progress, Series, SpoolChange, is_spool_change, is_spool_row};
+pub use self::spool::{Piece, Progress, Series, is_local_spool, is_spool_change, is_spool_row};
 use self::stats::Meter;
 pub use self::stats::QueueStats;
 use self::stored::Fate;

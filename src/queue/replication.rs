@@ -15,7 +15,7 @@ use crate::store::{self, Memory};
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Replication {
     /// Of the last record of its group that the queue reflects.
-    stamp: u64,
+    pub(super) stamp: u64,
     /// For an outbox: the number of the first shipment that has yet to come the other way.
     pub(super) expected: u64,
     /// From a hand-over until the next leader starts: for each lane, how far it was delivered.
@@ -38,10 +38,14 @@ impl State {
         shared: &mut Option<(&'a [u8], Payload)>,
     ) -> store::Result<()> {
         let backlog = &mut self.backlog;
-        if self.deleted || stamp <= backlog.stored.replication.stamp {
+        if stamp <= backlog.stored.replication.stamp {
             return Ok(());
         }
         for (mut change, bytes) in changes {
+            let change = store::decode::<Change>(&mut change)?;
+            if self.deleted && !matches!(change, Change::Spool(_)) {
+                continue;
+            }
             let is_copied = matches!(shared, Some((last, _)) if std::ptr::eq(*last, bytes));
             if !bytes.is_empty() && !is_copied {
                 *shared = Some((
@@ -50,7 +54,6 @@ impl State {
                 ));
             }
             let payload = shared.as_ref().filter(|_| !bytes.is_empty());
-            let change = store::decode::<Change>(&mut change)?;
             backlog
                 .stored
                 .apply(&change, payload.map(|(_, payload)| payload));

@@ -132,12 +132,19 @@ impl State {
         payload: &[u8],
         memory: &Arc<Memory>,
     ) -> store::Result<()> {
-        if position > self.backlog.stored.position {
+        let (change, stored) = (store::decode::<Change>(&mut change)?, &self.backlog.stored);
+        let reflected = match change {
+            Change::Spool(_) => stored
+                .spool
+                .as_ref()
+                .map(|it| it.restored_at)
+                .unwrap_or_default(),
+            _ => stored.position,
+        };
+        if position > reflected {
             let payload = (!payload.is_empty())
                 .then(|| Payload::new(Bytes::copy_from_slice(payload), memory, 1));
-            self.backlog
-                .stored
-                .apply(&store::decode::<Change>(&mut change)?, payload.as_ref());
+            self.backlog.stored.apply(&change, payload.as_ref());
             self.backlog.changed = true;
         }
         Ok(())

@@ -3,6 +3,7 @@
 //! All of it runs on threads of its own, at a low priority, and takes nothing that a publisher
 //! needs. A broker without an archive has none of it.
 
+mod haste;
 mod remnants;
 pub(super) mod replay;
 
@@ -129,15 +130,19 @@ impl Archiver {
         }
     }
 
+    /// They include all whose spools have work.
+    fn candidates(&self, node: &Node, is_wanted: impl Fn(&Queue) -> bool) -> Vec<Arc<Queue>> {
+        match &node.shards {
+            Some(shards) => shards.queues(is_wanted),
+            None => Vec::from_iter(self.busy.members().into_iter().filter(|it| is_wanted(it))),
+        }
+    }
+
+    /// What this node is to upload.
     pub fn pending(&self) -> Vec<Pending> {
-        let led = self
-            .busy
-            .members()
-            .into_iter()
-            .filter(|queue| queue.is_led_here());
-        let spools = led.filter_map(|queue| {
+        let spools = self.busy.members().into_iter().filter_map(|queue| {
             let mut slot = queue.slot.lock();
-            let spool = slot.state.spool()?;
+            let spool = slot.state.spool().filter(|spool| spool.has_work())?;
             let progress = spool.progress();
             Some(Pending {
                 series: progress.series.clone()?,
@@ -169,10 +174,10 @@ impl Archiver {
         filter: &Filter,
         work: impl AsyncFnOnce(&Search) -> Result<T, ArchiveError>,
     ) -> Result<T, ArchiveError> {
-        let (mut unsent, mut position) = (Vec::new(), Default::default());
+        let (mut unsent, mut positions) = (Vec::new(), Vec::new());
         for queue in self.spooled(node, vhost, name) {
             let mut slot = queue.slot.lock();
-            position = slot.state.position().max(position);
+            positions.push(slot.state.position());
             unsent.extend(slot.state.spool().map(|spool| Unsent {
                 progress: spool.progress().clone(),
                 pieces: spool.pieces(u64::MAX),
@@ -181,22 +186,24 @@ impl Archiver {
         let segments = &node.store.segments;
         let search = Search::new(&self.archive, segments, (vhost, name), &unsent, filter);
         self.wait_for(node, async {
-            // Nothing is shown that a crash could take back.
-            node.until_synced(position).await;
+            // Nothing is shown that a crash or a failover could take back.
+            for position in positions {
+                let lost = |_| ArchiveError::Unavailable("the queue's leader is changing".into());
+                node.synced(position).await.map_err(lost)?;
+            }
             work(&search).await
         })
     }
 
     /// The queues of this name that have spools: the one that exists, and deleted ones.
     fn spooled(&self, node: &Node, vhost: &str, name: &str) -> Vec<Arc<Queue>> {
-        let mut queues = self.busy.members();
+        let mut queues = self.candidates(node, |it| [name, remnants::NAME].contains(&it.name()));
         let current = node.vhost(vhost).and_then(|vhost| vhost.find_queue(name));
         queues.extend(current.filter(|current| !queues.contains(current)));
         queues.retain(|queue| {
             let is_named = |series: &Series| (&*series.vhost, &*series.queue) == (vhost, name);
-            [name, remnants::NAME].contains(&queue.name())
-                && (queue.slot.lock().state.spool())
-                    .is_some_and(|spool| spool.progress().series.as_ref().is_some_and(is_named))
+            (queue.slot.lock().state.spool())
+                .is_some_and(|spool| spool.progress().series.as_ref().is_some_and(is_named))
         });
         queues
     }
@@ -210,9 +217,11 @@ impl Drop for Archiver {
 }
 
 impl Node {
-    /// Without an archive, a spool would only fill the disk.
-    pub(super) fn feasible(&self, mut settings: QueueSettings) -> QueueSettings {
-        settings.archive.take_if(|_| self.archiver.is_none());
+    /// Without an archive, a spool would only fill the disk. Direct replies are for one reader.
+    pub(super) fn feasible(&self, queue: &str, mut settings: QueueSettings) -> QueueSettings {
+        settings
+            .archive
+            .take_if(|_| self.archiver.is_none() || queue.starts_with(super::REPLY_TO));
         settings
     }
 
@@ -223,23 +232,5 @@ impl Node {
     ) {
         let task = self.halted.clone().run_until_cancelled_owned(task);
         self.janitors.spawn_on(task, &archiver.runtime);
-    }
-
-    /// Uploads all that is left, unless that fails or takes too long. No more may be published.
-    pub(super) async fn flush_archive(&self) {
-        let Some(archiver) = self.archiver.as_ref().filter(|_| self.failure().is_none()) else {
-            return;
-        };
-        archiver.flushing.cancel();
-        archiver.uploaders.close();
-        let patience = self.config.archive.stop_timeout;
-        let _ = tokio::time::timeout(patience, archiver.uploaders.wait()).await;
-        let messages: u64 = archiver.pending().iter().map(|it| it.messages).sum();
-        if messages > 0 {
-            warn!(
-                messages,
-                "some history is not uploaded yet; it will be after the next start"
-            );
-        }
     }
 }

@@ -73,7 +73,7 @@ pub async fn run(runner: &mut Runner) -> Result<(), JobError> {
     }
 }
 
-/// Nothing while the store is down, which the job waits out.
+/// Nothing while the store or the source's leader is down, which the job waits out.
 async fn fetch(
     runner: &Runner,
     mut replay: Replay,
@@ -81,6 +81,10 @@ async fn fetch(
 ) -> Result<Option<Stock>, JobError> {
     after.inspect(|id| replay.filter.after(*id));
     let (node, vhost) = (runner.node.clone(), runner.vhost()?);
+    let gathering = node.gather_history((&vhost.name, &replay.source), replay.filter.end());
+    if gathering.await.is_err() {
+        return Ok(None);
+    }
     let reading = move || read(&node, &vhost.name, &replay);
     let stock = runner.node.janitors.spawn_blocking(reading).await;
     stock.map_err(JobError::new)?
@@ -111,8 +115,7 @@ impl Stock {
         let expiration = message.parsed_properties().expiration;
         let message = Message {
             ttl_ms: expiration.and_then(|text| parse_expiration(text).ok()),
-            // It is meant as a repeat, so no window of deduplication may drop it.
-            dead_lettered: true,
+
             ..message
         };
         message.encode(&mut self.encoded);

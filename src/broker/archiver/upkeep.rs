@@ -53,7 +53,13 @@ impl Archiver {
         loop {
             let (cluster, now) = (node.cluster_id(), node.clock.now());
             let progress_of = |series: &Series| self.progress_of(node, series);
-            let sweeping = self.archive.sweep(&mut sweeper, &cluster, now, progress_of);
+            let leads = |shard| {
+                node.reign_over(shard)
+                    .is_some_and(|it| !it.ending.is_cancelled())
+            };
+            let sweeping = self
+                .archive
+                .sweep(&mut sweeper, &cluster, now, leads, progress_of);
             let (error, interval) = (sweeping.await.err(), node.config.archive.upload_interval);
             self.report(Task::Sweep, error.as_ref());
             tokio::time::sleep(error.map_or(interval, |_| interval.min(LONGEST_PAUSE))).await;

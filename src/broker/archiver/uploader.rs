@@ -8,14 +8,16 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::{Archiver, LONGEST_PAUSE, Task, UPLOAD_ROOM_BYTES};
 use crate::archive::{self, Archive, ArchiveError, Placed};
 use crate::broker::queue::Slot;
-use crate::broker::{Node, Queue};
+use crate::broker::{Node, Queue, Reign};
+use crate::catalog::Shard;
 use crate::clock::Millis;
-use crate::queue::{Context, Progress, Series, SpoolChange};
+use crate::queue::{Context, Progress, Series};
 
 /// A spool that is behind makes objects this much larger, and so waits for fewer round trips.
 const CATCH_UP_FACTOR: usize = 4;
@@ -35,16 +37,16 @@ struct Uploader {
     wake: Arc<Notify>,
 }
 
-fn series(vhost: &str, queue: &str) -> SpoolChange {
-    SpoolChange::Start(Series {
+fn new_series(vhost: &str, queue: &str) -> Series {
+    Series {
         vhost: vhost.into(),
         queue: queue.into(),
         id: uuid::Uuid::new_v4().as_u64_pair().1,
-    })
+    }
 }
 
 impl Node {
-    /// Follows each use of a queue that has a spool, within the same record.
+    /// Follows each use of a queue that has a spool and is led here, within the same record.
     pub(in crate::broker) fn tend_spool(
         self: &Arc<Self>,
         queue: &Arc<Queue>,
@@ -52,16 +54,19 @@ impl Node {
         context: &mut Context,
     ) {
         self.note_unsaved(queue, slot);
-        let is_new = (slot.state.spool()).is_some_and(|spool| spool.progress().series.is_none());
-        if is_new && let Some(vhost) = queue.vhost.upgrade() {
-            (slot.state).change_spool(series(&vhost.name, queue.name()), context);
-        }
-        slot.state.configure_spool(context);
-        let (Some(archiver), Some(spool)) = (&self.archiver, slot.state.spool()) else {
+        let series = || Some(new_series(&queue.vhost.upgrade()?.name, queue.name()));
+        slot.state.complete_spool(context, series);
+        let Some(spool) = slot.state.spool() else {
             return;
         };
+        spool.set_local(self.is_local(queue));
+        let (Some(archiver), progress) = (&self.archiver, spool.progress()) else {
+            return;
+        };
+        let is_urgent = spool.is_pressing(self.config.archive.object_size)
+            || progress.retained_ms != progress.settings.max_age_ms;
         match &slot.uploader {
-            Some(wake) if spool.is_urgent(self.config.archive.object_size) => wake.notify_one(),
+            Some(wake) if is_urgent => wake.notify_one(),
             None if spool.has_work() => {
                 let uploader = Uploader {
                     node: self.clone(),
@@ -69,10 +74,18 @@ impl Node {
                     wake: slot.uploader.insert(Arc::default()).clone(),
                 };
                 archiver.busy.add(queue);
-                self.spawn_archiving(archiver, archiver.uploaders.track_future(uploader.run()));
+                let Reign { ending, tasks, .. } = slot.reign.as_deref().unwrap_or(&self.own_reign);
+                let task = archiver
+                    .uploaders
+                    .track_future(uploader.run_until(ending.clone()));
+                tasks.spawn_on(task, &archiver.runtime);
             }
             _ => {}
         }
+    }
+
+    fn is_local(&self, queue: &Queue) -> bool {
+        queue.is_direct && self.shards.is_some()
     }
 }
 
@@ -81,7 +94,19 @@ impl Uploader {
         self.node.archiver.as_ref().expect("it started this task")
     }
 
-    async fn run(self) {
+    /// The next leader goes on from what has been committed.
+    async fn run_until(self, ending: CancellationToken) {
+        if ending.run_until_cancelled(self.run()).await.is_none() {
+            self.sign_off();
+        }
+    }
+
+    fn sign_off(&self) {
+        self.archiver().busy.remove(&self.queue);
+        self.archiver().report(Task::Upload(self.queue.id), None);
+    }
+
+    async fn run(&self) {
         let (archiver, task) = (self.archiver(), Task::Upload(self.queue.id));
         let (mut pause, mut tried_at) = (None, self.node.clock.now());
         while let Some((step, series, progress)) = self.next_step(tried_at) {
@@ -126,17 +151,16 @@ impl Uploader {
         let mut slot = self.queue.slot.lock();
         let Some(spool) = slot.state.spool().filter(|spool| spool.has_work()) else {
             slot.uploader = None;
-            archiver.busy.remove(&self.queue);
-            archiver.report(Task::Upload(self.queue.id), None);
+            self.sign_off();
             return None;
         };
-        let (_, bytes) = spool.measure(config.object_size);
+        spool.measure(config.object_size);
         let (progress, now) = (spool.progress().clone(), self.node.clock.now());
         // If the clock has been set back, the oldest seems to come from the future.
         let interval_ms = config.upload_interval.as_millis() as Millis;
         let due = spool.oldest().map(|oldest| oldest.min(since) + interval_ms);
         let is_pressing = progress.sealed_end.is_some()
-            || bytes >= config.object_size
+            || spool.is_pressing(config.object_size)
             || archiver.flushing.is_cancelled();
         let step = match due {
             Some(due) if due <= now || is_pressing => Step::Upload,
@@ -148,12 +172,18 @@ impl Uploader {
         Some((step, progress.series.clone()?, progress))
     }
 
-    fn change(&self, change: SpoolChange) {
+    fn edit(&self, edit: impl FnOnce(&mut Progress)) {
         let (node, queue) = (&self.node, &self.queue);
         node.with_queues([queue], node.clock.now(), |locked, context| {
-            if let Some(state) = locked.even_if_deleted(queue) {
-                state.change_spool(change, context)
-            }
+            let state = locked.even_if_deleted(queue);
+            state.map(|state| state.edit_spool(context, edit))
+        });
+    }
+
+    fn start_anew(&self, old: &Series) {
+        self.edit(|progress| {
+            progress.series = Some(new_series(&old.vhost, &old.queue));
+            (progress.objects, progress.retained_ms) = (0, None);
         });
     }
 
@@ -166,19 +196,34 @@ impl Uploader {
         self.until_synced().await;
         let (cluster, max_age_ms) = (self.node.cluster_id(), progress.settings.max_age_ms);
         let archive = &self.archiver().archive;
-        archive.retain(&cluster, series, max_age_ms).await?;
-        self.change(SpoolChange::Retain(max_age_ms));
+        // A single node's queues keep theirs if it grows into a cluster.
+        let shard = match self.node.is_local(&self.queue) {
+            true => self.queue.shard,
+            false => Shard::for_queue(self.queue.id),
+        };
+        archive
+            .retain((&cluster, shard), series, max_age_ms)
+            .await?;
+        self.edit(|progress| progress.retained_ms = max_age_ms);
         Ok(())
     }
 
     async fn upload(&self, series: &Series, progress: &Progress) -> Result<(), ArchiveError> {
         let (archiver, node) = (self.archiver(), &self.node);
+        let address = archiver.archive.address();
+        if progress.objects > 0 {
+            if progress.address != address {
+                self.start_anew(series);
+                return Ok(());
+            }
+            archiver.archive.check_mounted(series).await?;
+        }
         let most_bytes = CATCH_UP_FACTOR * node.config.archive.object_size;
         let measured =
             (self.queue.slot.lock().state.spool()).map(|spool| spool.measure(most_bytes));
         let (end, bytes) = measured.expect("a spool stays");
         let end = progress.sealed_end.unwrap_or_else(|| {
-            self.change(SpoolChange::Seal(end));
+            self.edit(|progress| progress.sealed_end = Some(end));
             end
         });
         let sealed_at = self.queue.slot.lock().state.position();
@@ -203,11 +248,18 @@ impl Uploader {
                 queue = &*series.queue,
                 "another copy of this data directory has written to the archive, so this one starts a new series"
             );
-            self.change(self::series(&series.vhost, &series.queue));
+            self.start_anew(series);
             return Ok(());
         }
         let objects = number + 1;
-        self.change(SpoolChange::Uploaded { objects, end });
+        self.edit(|progress| {
+            (
+                progress.objects,
+                progress.pending.start,
+                progress.sealed_end,
+            ) = (objects, end, None);
+            progress.address = address;
+        });
         let messages = end - progress.pending.start;
         (archiver.uploaded_messages).fetch_add(messages, Ordering::Relaxed);
         (archiver.uploaded_bytes).fetch_add(stored_bytes, Ordering::Relaxed);

@@ -281,6 +281,7 @@ impl<F: FnMut(Notice)> Host<F> {
                     find(queue).map_or(Ok(0), |queue| node.condemn_here(&queue, *only_if))?;
                 Reply::Counts(count, 0)
             }
+            Request::Upload(queue, time) => node.upload_here(find(queue).ok().as_deref(), *time),
             Request::Ship(from, shipments) => {
                 node.unpack(*from, key.0, shipments)?;
                 after_all(Reply::Done)

@@ -59,6 +59,8 @@ pub enum Request {
     Purge(Id),
     /// Checks whether a queue may be deleted.
     Condemn(Id, DeleteIf),
+    /// Has a queue's spool uploaded, as far as it entered before that time.
+    Upload(Id, crate::clock::Millis),
     /// What another shard's outbox holds for this one, by number.
     Ship(Shard, Vec<(u64, Bytes)>),
 }

@@ -91,6 +91,20 @@ impl Matching {
     }
 }
 
+/// A filter that is misspelt, or that only a queue has, would otherwise match everything.
+fn refuse_unknown(call: &Call, also: &[&str]) -> Reply<()> {
+    let known = [&["from", "to", "id", "message_id", "key"], also].concat();
+    let mut pairs = url::form_urlencoded::parse(call.query.as_bytes());
+    pairs
+        .find(|(name, _)| !known.contains(&&**name))
+        .map_or(Ok(()), |(name, _)| {
+            Err(ApiError::bad_field(
+                &name,
+                format!("unknown; there are {}", known.join(", ")),
+            ))
+        })
+}
+
 fn parse_id(field: &str, text: &str) -> Reply<MessageId> {
     MessageId::parse(text)
         .ok_or_else(|| ApiError::bad_field(field, "not one that the archive gave"))
@@ -118,6 +132,10 @@ fn search<T>(
 ) -> Reply<Searched<T>> {
     let (vhost, queue) = (call.vhost()?, call.named("queue"));
     (call.rights(&vhost)?).check(Right::Read, Resource::Queue(queue))?;
+    // No connection has the id 0.
+    if vhost.has_queue(queue) {
+        vhost.queue(queue, 0)?;
+    }
     let _turn = turn(call)?;
     let searched = archiver(call)?.search(&call.node, (&vhost.name, queue), filter, async |it| {
         let answer = work(it).await?;
@@ -292,12 +310,13 @@ fn count_of(call: &Call, filter: &Filter) -> Reply<Searched<Count>> {
 }
 
 fn count(call: &Call, Query(matching): Query<Matching>) -> Reply<Json<Searched<Count>>> {
+    refuse_unknown(call, &[])?;
     Ok(Json::of(&count_of(call, &matching.filter()?)?))
 }
 
 #[derive(Deserialize, JsonSchema)]
 struct Paging {
-    /// From 1 to 1,000. The default is 100.
+    /// The default is 100, and a page has at most 1,000.
     limit: Option<usize>,
     /// The `next` of the page before.
     after: Option<String>,
@@ -325,11 +344,11 @@ fn messages(
     (Query(matching), Query(paging)): (Query<Matching>, Query<Paging>),
 ) -> Reply<Json<Searched<Page<ArchivedItem>>>> {
     let (mut filter, limit) = (matching.filter()?, paging.limit.unwrap_or(DEFAULT_LIMIT));
-    if !(1..=MOST_ITEMS).contains(&limit) {
-        let expected = format!("it must be from 1 to {MOST_ITEMS}");
-        return Err(ApiError::bad_field("limit", expected));
+    refuse_unknown(call, &["limit", "after", "body", "truncate", "encoding"])?;
+    if limit == 0 {
+        return Err(ApiError::bad_field("limit", "it must be at least 1"));
     }
-    if let Some(after) = &paging.after {
+    if let Some(after) = paging.after.as_ref().filter(|it| !it.is_empty()) {
         filter.after(parse_id("after", after)?);
     }
     let look = Look {
@@ -342,7 +361,7 @@ fn messages(
     let page = search(call, &filter, async |search| {
         let (mut items, mut next, mut last, mut bytes) = (Vec::new(), None, None, 0);
         let add = |Found { id, message, key }: Found| {
-            if items.len() == limit || bytes > PAGE_BYTES {
+            if items.len() == limit.min(MOST_ITEMS) || bytes > PAGE_BYTES {
                 next = last.as_ref().map(MessageId::to_string);
                 return ControlFlow::Break(());
             }

@@ -237,3 +237,23 @@ pub async fn restore_a_backup(settings: String) -> Result<()> {
     keeper.broker.logged("starts a new series").await?;
     assert_whole(&keeper, 35).await
 }
+
+#[tokio::test]
+async fn an_empty_mount_point_counts_as_down_and_a_new_address_does_not() -> Result<()> {
+    let (dir, elsewhere) = (TempDir::new()?, TempDir::new()?);
+    let mut keeper = Keeper::with_queue(in_directory(&dir) + AT_ONCE).await?;
+    keeper.publish_and_upload(0..10).await?;
+    let (mounted, away) = (dir.path().join("queues"), elsewhere.path().join("away"));
+    std::fs::rename(&mounted, &away)?;
+    keeper.publish(10..20).await?;
+    keeper.broker.logged("mount the archive").await?;
+    std::fs::rename(&away, &mounted)?;
+    assert_whole(&keeper, 20).await?;
+
+    keeper.broker.process.terminate().await?;
+    keeper.settings = in_directory(&elsewhere) + AT_ONCE;
+    keeper.start_again().await?;
+    keeper.publish_and_upload(20..30).await?;
+    assert_eq!(keeper.history("").await?, numbers(20..30));
+    Ok(())
+}

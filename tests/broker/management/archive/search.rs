@@ -215,9 +215,9 @@ async fn bad_input_is_refused_with_its_field() -> Result<()> {
         ("to=2027-01-31", "to"),
         ("to=-1", "to"),
         ("id=7", "id"),
-        ("after=", "after"),
+        ("after=7", "after"),
         ("limit=0", "limit"),
-        ("limit=1001", "limit"),
+        ("routing_key=a", "routing_key"),
         ("body=perhaps", "body"),
     ] {
         let path = format!("archive/%2F/orders/messages?{query}");

@@ -3,6 +3,9 @@
 //! It is a lane that nobody consumes, whose blocks share their bytes with the queue's own. It is
 //! journalled whatever the queue and its messages are, and outlives the queue until it is empty.
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
@@ -30,45 +33,59 @@ pub struct Series {
     pub id: u64,
 }
 
-/// Each gives values rather than steps, as a deleted queue may be replayed from the middle.
+/// A `Set` comes with the first `Add` to an empty spool and says everything, so changes can be
+/// applied from any point at which all earlier messages are known to get uploaded.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum SpoolChange {
     /// The payload's messages join the end.
     Add(BlockHead),
-    /// What is not uploaded yet goes to this new series.
-    Start(Series),
-    Configure(ArchiveSettings),
-    /// The next object holds the messages before this number, however often it is uploaded.
-    Seal(u64),
-    /// The archive has this many objects, and in them the messages before `end`.
-    Uploaded {
-        objects: u64,
-        end: u64,
-    },
-    /// The archive has been told how long to keep the series.
-    Retain(Option<u64>),
+    /// The messages before the pending ones are gone.
+    Set(Box<Progress>),
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
     pub series: Option<Series>,
     pub settings: ArchiveSettings,
+    /// How many the series has.
     pub objects: u64,
     /// The numbers of the messages that are not uploaded yet.
     pub pending: Range<u64>,
+    /// The next object holds the messages before this, however often it is uploaded.
     pub sealed_end: Option<u64>,
+    /// How long the archive has been told to keep the series.
     pub retained_ms: Option<u64>,
     pub last_entered: Millis,
+    /// A hash of the address that the last object went to.
+    pub address: u64,
 }
 
 #[derive(Default)]
 pub struct Spool {
     pub(super) lane: Lane,
     progress: Progress,
+    /// Its queue lives on one node of a cluster.
+    is_local: bool,
+    /// The last record that the row which it was restored from reflects.
+    pub(super) restored_at: Position,
     /// Its row is out of date.
     changed: bool,
+    /// It was empty before this record.
+    owes_set: bool,
+    /// Somebody waits for the messages before this to be uploaded.
+    awaited_end: u64,
+    /// The next checkpoint's journal holds all messages from this one on.
+    journalled_from: Option<u64>,
     /// What has been added since the last `measure`, and what that found.
     known_bytes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SpoolRow {
+    is_local: bool,
+    position: Position,
+    stamp: u64,
+    progress: Progress,
 }
 
 /// Consecutive messages of a spool, which stay readable after the queue's lock is released.
@@ -112,18 +129,10 @@ impl Spool {
                 self.lane
                     .push(Span::in_memory(Block { head, data }, NEVER, charge));
             }
-            SpoolChange::Start(ref series) => {
-                progress.series = Some(series.clone());
-                (progress.objects, progress.retained_ms) = (0, None);
+            SpoolChange::Set(ref new) => {
+                progress.clone_from(new);
+                self.lane.remove(0..new.pending.start);
             }
-            SpoolChange::Configure(ref settings) => progress.settings = settings.clone(),
-            SpoolChange::Seal(end) => progress.sealed_end = Some(end),
-            SpoolChange::Uploaded { objects, end } => {
-                (progress.objects, progress.sealed_end) = (objects, None);
-                progress.pending = end..progress.pending.end.max(end);
-                self.lane.remove(0..end);
-            }
-            SpoolChange::Retain(max_age_ms) => progress.retained_ms = max_age_ms,
         }
     }
 
@@ -139,10 +148,35 @@ impl Spool {
                 || progress.retained_ms != progress.settings.max_age_ms)
     }
 
-    /// Whether it has work that should not wait for the oldest message's time.
-    pub fn is_urgent(&self, object_bytes: usize) -> bool {
-        self.known_bytes >= object_bytes
-            || self.progress.retained_ms != self.progress.settings.max_age_ms
+    /// Whether nothing would be lost with it.
+    pub fn is_spent(&self) -> bool {
+        !self.has_work() && self.lane.spans().is_empty()
+    }
+
+    /// Whether an upload should not wait for the oldest message's time.
+    pub fn is_pressing(&self, object_bytes: usize) -> bool {
+        self.known_bytes >= object_bytes || self.awaited_end > self.progress.pending.start
+    }
+
+    /// Makes what it holds now pressing, and tells where that ends.
+    pub fn urge(&mut self) -> u64 {
+        self.awaited_end = self.progress.pending.end;
+        self.awaited_end
+    }
+
+    /// For a checkpoint that has begun: it need not save what is added from now on, if all else
+    /// has been uploaded by the time that it comes to the spool.
+    pub fn rely_on_journal(&mut self) {
+        self.journalled_from = Some(self.progress.pending.end);
+    }
+
+    pub fn set_local(&mut self, is_local: bool) {
+        self.changed |= std::mem::replace(&mut self.is_local, is_local) != is_local;
+    }
+
+    /// Whether the last checkpoint left some of it to the journal.
+    pub fn is_unsaved(&self) -> bool {
+        self.changed
     }
 
     pub fn oldest(&self) -> Option<Millis> {
@@ -200,7 +234,10 @@ impl Backlog {
         if self.settings.archive.is_none() || self.takes_replay {
             return;
         }
-        let progress = &self.stored.spool.get_or_insert_default().progress;
+        let Spool {
+            progress, owes_set, ..
+        } = &mut **self.stored.spool.get_or_insert_default();
+        *owes_set |= progress.pending.is_empty();
         let head = BlockHead {
             first_seq: progress.pending.end,
             count,
@@ -212,7 +249,7 @@ impl Backlog {
         self.change_spool(SpoolChange::Add(head), Some(payload), context);
     }
 
-    /// What enters meanwhile comes from the archive, and does not go there again.
+    /// What enters meanwhile comes from the archive, so it is no duplicate, and does not go there again.
     pub fn take_replay(&mut self, takes_replay: bool) {
         self.takes_replay = takes_replay;
     }
@@ -251,22 +288,49 @@ impl State {
     }
 
     /// It works on a deleted queue too.
-    pub fn change_spool(&mut self, change: SpoolChange, context: &mut Context) {
-        self.backlog.change_spool(change, None, context);
+    pub fn edit_spool(&mut self, context: &mut Context, edit: impl FnOnce(&mut Progress)) {
+        if let Some(spool) = self.spool() {
+            let mut progress = Box::new(spool.progress.clone());
+            spool.owes_set = false;
+            edit(&mut progress);
+            (self.backlog).change_spool(SpoolChange::Set(progress), None, context);
+        }
     }
 
-    /// Records the queue's settings in its spool, which needs them once the queue is gone.
-    pub fn configure_spool(&mut self, context: &mut Context) {
-        let (wanted, spool) = (&self.backlog.settings.archive, &self.backlog.stored.spool);
-        if let (Some(wanted), Some(spool)) = (wanted, spool)
-            && *wanted != spool.progress.settings
-        {
-            self.change_spool(SpoolChange::Configure(wanted.clone()), context);
+    /// Must end each record that may have added to the spool, or changed the queue's settings,
+    /// which the spool needs once the queue is gone.
+    pub fn complete_spool(
+        &mut self,
+        context: &mut Context,
+        new_series: impl FnOnce() -> Option<Series>,
+    ) {
+        let (wanted, Some(spool)) = (&self.backlog.settings.archive, &self.backlog.stored.spool)
+        else {
+            return;
+        };
+        let settings = wanted
+            .as_ref()
+            .filter(|wanted| **wanted != spool.progress.settings);
+        if spool.owes_set || settings.is_some() {
+            let settings = settings.cloned();
+            self.edit_spool(context, |progress| {
+                progress.series = progress.series.take().or_else(new_series);
+                if let Some(settings) = settings {
+                    progress.settings = settings;
+                }
+            });
         }
     }
 
     pub(super) fn checkpoint_spool(&mut self, writer: &mut SegmentWriter, rows: &mut RowChanges) {
-        self.backlog.flush_spool(writer);
+        let is_journalled = self.spool().is_some_and(|spool| {
+            let from = spool.journalled_from.take();
+            from.is_some_and(|from| from <= spool.progress.pending.start)
+                && spool.lane.first_in_memory() == 0
+        });
+        if !is_journalled {
+            self.backlog.flush_spool(writer);
+        }
         let (id, stored) = (self.backlog.id, &mut self.backlog.stored);
         let Some(spool) = &mut stored.spool else {
             return;
@@ -274,12 +338,25 @@ impl State {
         spool
             .lane
             .add_rows(RowKey::of(RowKind::SpoolPages, id), rows);
-        let key = RowKey::of(RowKind::Spool, id);
-        if self.deleted && !spool.has_work() {
+        let (key, changed) = (
+            RowKey::of(RowKind::Spool, id),
+            std::mem::take(&mut spool.changed),
+        );
+        if self.deleted && spool.is_spent() {
             rows.insert(key, None);
-        } else if std::mem::take(&mut spool.changed) {
-            let row = store::encode(&(stored.position, &spool.progress));
-            rows.insert(key, Some(row));
+        } else if changed {
+            spool.changed = is_journalled;
+            let row = SpoolRow {
+                is_local: spool.is_local,
+                position: if is_journalled {
+                    Position::default()
+                } else {
+                    stored.position
+                },
+                stamp: stored.replication.stamp,
+                progress: spool.progress.clone(),
+            };
+            rows.insert(key, Some(store::encode(&row)));
         }
     }
 
@@ -292,9 +369,10 @@ impl State {
         let stored = &mut self.backlog.stored;
         let spool = stored.spool.get_or_insert_default();
         if key.kind == RowKind::Spool {
-            let position: Position;
-            (position, spool.progress) = store::decode(&mut row)?;
-            stored.position = stored.position.max(position);
+            let row: SpoolRow = store::decode(&mut row)?;
+            (spool.is_local, spool.restored_at, spool.progress) =
+                (row.is_local, row.position, row.progress);
+            stored.replication.stamp = stored.replication.stamp.max(row.stamp);
             return Ok(());
         }
         for span in store::decode::<Vec<StoredSpan>>(&mut row)? {
@@ -302,6 +380,11 @@ impl State {
         }
         Ok(())
     }
+}
+
+/// Whether the row says that its queue lived on one node of a cluster.
+pub fn is_local_spool(key: RowKey, mut row: &[u8]) -> store::Result<bool> {
+    Ok(key.kind == RowKind::Spool && store::decode::<SpoolRow>(&mut row)?.is_local)
 }
 
 pub fn is_spool_row(key: RowKey) -> bool {
