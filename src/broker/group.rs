@@ -31,6 +31,8 @@ pub struct Receipt {
     pub publish_position: Position,
     /// Sorted, each with a queue that refused it.
     pub refused: Vec<(Ticket, Id)>,
+    /// How many copies were dropped for a deduplication window.
+    pub repeats: u64,
     /// A queue whose consumers the publisher has run ahead of.
     pub crowded: Option<Arc<Queue>>,
 }
@@ -195,7 +197,8 @@ impl Sealed {
                         .into_iter()
                         .filter(|(_, is_dead_lettered)| !(self.is_move && *is_dead_lettered));
                     refused.extend(counted.map(|(index, _)| index));
-                    if admission.has_repeats {
+                    if admission.repeats > 0 {
+                        receipt.repeats += admission.repeats;
                         receipt.publish_position = receipt.publish_position.max(state.position());
                     }
                     if payload.data.len() >= BULK_BYTES && is_crowded(state) {

@@ -67,8 +67,8 @@ pub enum Refuse {
 pub struct Admission {
     /// By index in the block, each with whether it goes to the dead-letter exchange.
     pub refused: Vec<(u32, bool)>,
-    /// Some were dropped as repeats, so their confirms must wait for the queue's position.
-    pub has_repeats: bool,
+    /// How many were dropped as repeats. Their confirms must wait for the queue's position.
+    pub repeats: u64,
 }
 
 impl State {
@@ -159,7 +159,7 @@ impl State {
                     let parcel = backlog.store(lane, (&part, summary), persistent, context);
                     backlog.bury(parcel, DeathReason::MaxLen, context);
                 }
-                Verdict::Repeat => admission.has_repeats = true,
+                Verdict::Repeat => admission.repeats += u64::from(summary.count),
                 Verdict::Refuse => {}
             }
             start = end;

@@ -21,7 +21,7 @@ const LOOK_AHEAD_TIME: Duration = Duration::from_millis(50);
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Paging {
-    /// From 1 to 1,000, and by default 100.
+    /// By default 100. A page holds at most 1,000.
     limit: Option<Integer>,
     /// The `next` of the page before.
     after: Option<String>,
@@ -35,11 +35,8 @@ pub struct Paging {
 pub fn browse(call: &Call, Select(selection, paging): Select<Paging>) -> Reply<Json<Page<Item>>> {
     let (holder, Selection { stage, filter }) = (find_to(call, Right::Read)?, selection);
     let limit = (paging.limit).map_or(Ok(DEFAULT_LIMIT), |limit| limit.within("limit"))?;
-    if !(1..=MAX_LIMIT).contains(&limit) {
-        return Err(ApiError::bad_field(
-            "limit",
-            format!("it must be from 1 to {MAX_LIMIT}"),
-        ));
+    if limit == 0 {
+        return Err(ApiError::bad_field("limit", "it must be at least 1"));
     }
     let after = paging.after.filter(|after| !after.is_empty());
     let after = after.map(|after| after.parse::<MessageId>()).transpose();
@@ -69,7 +66,7 @@ pub fn browse(call: &Call, Select(selection, paging): Select<Paging>) -> Reply<J
                 items.push(Item::of(&matched, stage, others, look));
                 bytes +=
                     found.message.properties.len() + found.message.body.len().min(look.truncate);
-                is_full = items.len() == limit || bytes >= PAGE_BYTES;
+                is_full = items.len() == limit.min(MAX_LIMIT) || bytes >= PAGE_BYTES;
                 if is_full {
                     end = Instant::now() + LOOK_AHEAD_TIME;
                 }

@@ -64,7 +64,7 @@ pub fn import(call: &Call, mut upload: Upload) -> Reply<Json<Imported>> {
     match outcome {
         Ok(()) if count == total => Ok(Json::of(&Imported { count })),
         Ok(()) => Err(ApiError::bad_request(format!(
-            "the queue refused {} messages, and took {count}; check its limits",
+            "the queue refused {} messages, and took {count}; check its limits and its deduplication",
             total - count
         ))),
         Err(mut error) => {
@@ -194,7 +194,7 @@ fn publish(
             seq += 1;
         }
         let receipt = batch.commit(node, node.clock.now());
-        taken.count += seq - receipt.refused.len() as u64;
+        taken.count += seq - receipt.refused.len() as u64 - receipt.repeats;
         taken.position = taken
             .position
             .max(receipt.position)

@@ -13,6 +13,8 @@ async fn pages_cover_a_backlog_in_order_and_change_nothing() -> Result<()> {
         tools.labels("header.odd=1").await?,
         numbers((1..1500).step_by(2))
     );
+    let largest = tools.get("messages?limit=5000").await?;
+    assert_eq!(largest["items"].as_array().map(Vec::len), Some(1000));
     assert_eq!(tools.export("").await?.lines().count(), 1500);
     assert_eq!(tools.get("summary").await?[0]["count"], 1500);
 
@@ -291,7 +293,6 @@ async fn a_bad_request_names_its_field_and_changes_nothing() -> Result<()> {
     for (method, call, body, cause) in [
         ("GET", "messages?state=dead", "", "state: "),
         ("GET", "messages?limit=0", "", "limit: "),
-        ("GET", "messages?limit=1001", "", "limit: "),
         ("GET", "messages?after=x", "", "after: "),
         ("GET", "export?limit=1", "", "limit: unknown"),
         (

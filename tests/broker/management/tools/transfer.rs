@@ -245,3 +245,15 @@ async fn a_stream_can_be_read_and_filled_but_gives_nothing_up() -> Result<()> {
     assert_eq!(tools.get("summary").await?[0]["count"], 450);
     Ok(())
 }
+
+#[tokio::test]
+async fn an_import_does_not_count_what_a_deduplication_window_dropped() -> Result<()> {
+    let (broker, client) = TestBroker::with_client().await?;
+    let queue = client
+        .queue(table! { "x-deduplication-window" => HOUR })
+        .await?;
+    let line = r#"{"payload": "m", "properties": {"message_id": "1"}}"#;
+    let answer = broker.tools(&queue)?.import([line; 3].join("\n")).await?;
+    answer.assert_refusal(400, "refused 2 messages, and took 1");
+    Ok(())
+}
