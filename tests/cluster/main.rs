@@ -12,3 +12,4 @@ mod api;
 mod archive;
 mod catalog;
 mod streams;
+mod tools;
