@@ -29,6 +29,8 @@ pub struct Load {
 struct Tally {
     /// For each worker.
     answers: Vec<u64>,
+    /// How many workers that do not just publish are still at work.
+    consumers: usize,
     /// The nodes that dropped a client, each time with what the client saw.
     drops: Vec<(usize, String)>,
 }
@@ -61,6 +63,7 @@ impl Load {
                 rng: rng.fork(),
                 stopping: load.stopping.clone(),
             };
+            load.tally.lock().consumers += usize::from(!worker.is_publisher());
             let work = async move {
                 worker
                     .run()
@@ -115,40 +118,47 @@ impl Load {
 }
 
 impl Worker {
+    fn is_publisher(&self) -> bool {
+        matches!(self.job, Job::Publish(_))
+    }
+
+    /// A job is never cut short, and a consumer may need more messages to finish its own.
+    fn is_done(&self) -> bool {
+        self.stopping.is_cancelled() && (!self.is_publisher() || self.tally.lock().consumers == 0)
+    }
+
     async fn run(mut self) -> Result<()> {
         let (mut node, mut pace) = (self.number % self.nodes.len(), interval(PACE));
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut connected, stopping) = (None, self.stopping.clone());
-        let working = async {
-            loop {
-                pace.tick().await;
-                let Some(client) = &connected else {
-                    connected = Client::connect_to_url(&self.nodes[node]).await.ok();
-                    if connected.is_none() {
-                        node = self.rng.usize(..self.nodes.len());
-                    }
-                    continue;
-                };
-                match self.job.run(client, &self.ledger, &mut self.rng).await {
-                    Ok(answers) => self.tally.lock().answers[self.number] += answers,
-                    Err(error) if is_commit_in_doubt(&error) => {}
-                    Err(error) if is_lost_connection(&error) => {
-                        self.tally.lock().drops.push((node, format!("{error:#}")));
-                        if let Job::Publish(route) = self.job {
-                            self.ledger.lock().abandon(route.name);
-                        }
-                        // It fails unless the connection was alive after all.
-                        let _ = client.disconnect().await;
-                        (connected, node) = (None, self.rng.usize(..self.nodes.len()));
-                    }
-                    Err(error) => return error,
+        let mut connected: Option<Client> = None;
+        while !self.is_done() {
+            pace.tick().await;
+            let Some(client) = &connected else {
+                connected = Client::connect_to_url(&self.nodes[node]).await.ok();
+                if connected.is_none() {
+                    node = self.rng.usize(..self.nodes.len());
                 }
+                continue;
+            };
+            match self.job.run(client, &self.ledger, &mut self.rng).await {
+                Ok(answers) => self.tally.lock().answers[self.number] += answers,
+                Err(error) if is_commit_in_doubt(&error) => {}
+                Err(error) if is_lost_connection(&error) => {
+                    self.tally.lock().drops.push((node, format!("{error:#}")));
+                    if let Job::Publish(route) = self.job {
+                        self.ledger.lock().abandon(route.name);
+                    }
+                    // It fails unless the connection was alive after all.
+                    let _ = client.disconnect().await;
+                    (connected, node) = (None, self.rng.usize(..self.nodes.len()));
+                }
+                Err(error) => return Err(error),
             }
-        };
-        match (stopping.run_until_cancelled(working).await, connected) {
-            (Some(error), _) => Err(error),
-            (None, Some(client)) => client.disconnect().await,
-            (None, None) => Ok(()),
+        }
+        self.tally.lock().consumers -= usize::from(!self.is_publisher());
+        match connected {
+            Some(client) => client.disconnect().await,
+            None => Ok(()),
         }
     }
 }
