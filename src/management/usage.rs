@@ -104,7 +104,7 @@ impl Question for UsageOfEach {
 
     fn answer(&self, api: &Arc<Api>) -> Self::Answer {
         let meter = Meter::new(api);
-        let of = |name: &Box<str>| (name.clone(), meter.usage(Some(std::slice::from_ref(name))));
-        self.0.iter().map(of).collect()
+        let of = |name: &[Box<str>]| (name[0].clone(), meter.usage(Some(name)));
+        self.0.chunks(1).map(of).collect()
     }
 }

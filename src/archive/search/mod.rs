@@ -160,7 +160,8 @@ impl<'a> Search<'a> {
             match &mut reader.front {
                 Some(Front::Unread(lot)) => reader.front = self.load(lot).await?.map(Front::Loaded),
                 Some(Front::Loaded(loaded)) => {
-                    if loaded.take().map(&mut visit) == Some(ControlFlow::Break(())) {
+                    let flow = loaded.take().map(&mut visit);
+                    if flow == Some(ControlFlow::Break(())) {
                         break;
                     }
                 }

@@ -212,7 +212,9 @@ impl Archiver {
 impl Drop for Archiver {
     /// The last owner of the node may be one of these very threads.
     fn drop(&mut self) {
-        self.threads.take().map(Runtime::shutdown_background);
+        if let Some(threads) = self.threads.take() {
+            threads.shutdown_background();
+        }
     }
 }
 

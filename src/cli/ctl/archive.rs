@@ -10,25 +10,27 @@ use super::output::cell;
 use super::{Ctl, items, messages, name};
 
 #[derive(clap::Subcommand)]
-#[command(rename_all = "snake_case")]
 pub enum Verb {
     /// List the queues that have history in the archive, deleted ones too
-    ListArchive,
+    #[command(name = "list_archive")]
+    List,
     /// Count the messages in a queue's history
-    CountArchive {
+    #[command(name = "count_archive")]
+    Count {
         #[command(flatten)]
         selection: Selection,
     },
     /// Show messages of a queue's history, in order of entry
-    SearchArchive {
+    #[command(name = "search_archive")]
+    Search {
         #[command(flatten)]
         selection: Selection,
         #[command(flatten)]
         paging: messages::Paging,
     },
     /// Put messages of a queue's history in a queue
-    #[command(visible_alias = "replay")]
-    ReplayArchive {
+    #[command(name = "replay_archive", visible_alias = "replay")]
+    Replay {
         #[command(flatten)]
         selection: Selection,
         /// Where to put them [default: QUEUE]
@@ -113,20 +115,20 @@ impl Verb {
     pub fn run(self, ctl: &Ctl) -> Result<()> {
         let mut damaged = Vec::new();
         match self {
-            Self::ListArchive => list(ctl)?,
-            Self::CountArchive { selection } => {
+            Self::List => list(ctl)?,
+            Self::Count { selection } => {
                 let answer = selection.get(ctl, "count", &[], &mut damaged)?;
                 match ctl.out.is_json() {
                     true => ctl.out.json(&answer)?,
                     false => ctl.out.lines(vec![vec![cell(&answer["count"])]])?,
                 }
             }
-            Self::SearchArchive { selection, paging } => {
+            Self::Search { selection, paging } => {
                 paging.list(ctl, &["archived_at", "key"], |page| {
                     selection.get(ctl, "messages", page, &mut damaged)
                 })?
             }
-            Self::ReplayArchive {
+            Self::Replay {
                 selection,
                 to_queue,
                 pace,

@@ -31,7 +31,7 @@ fn dead_letters(exchange: &str, key: &str) -> Value {
     json!({ "x-dead-letter-exchange": exchange, "x-dead-letter-routing-key": key })
 }
 
-fn each<'a>(list: &'a Value) -> impl Iterator<Item = &'a Value> {
+fn each(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
