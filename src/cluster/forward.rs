@@ -456,6 +456,11 @@ impl Route {
         let mut requests = Vec::new();
         for (&connection, guest) in &mut self.guests {
             guest.uncredited_bytes = 0;
+            for (id, seat) in &guest.consumers {
+                guest
+                    .outlet
+                    .notify(seat.subscription.channel, EventKind::Restarted(*id));
+            }
             let limits = guest
                 .limits
                 .iter()

@@ -58,6 +58,8 @@ pub struct Cluster {
     groups: Vec<Arc<Group>>,
     /// By address, for each that is being dialled.
     sessions: Mutex<BTreeMap<String, Option<Arc<Session>>>>,
+    /// When each node last pinged this one.
+    pinged_at: Mutex<BTreeMap<NodeId, tokio::time::Instant>>,
     /// Which of the peers this node is.
     address: OnceLock<String>,
     routes: dashmap::DashMap<Shard, Arc<Mutex<Route>>>,
@@ -124,6 +126,7 @@ impl Cluster {
                 && groups.iter().all(|group| group.is_blank()),
             groups,
             sessions: Mutex::default(),
+            pinged_at: Mutex::default(),
             address: OnceLock::new(),
             routes: dashmap::DashMap::new(),
             own_calls: OnceLock::new(),

@@ -206,7 +206,15 @@ impl Cluster {
                 self.open_lane(address, Lane::Bulk),
                 self.open_lane(address, Lane::Clients),
             );
-            tokio::try_join!(bulk, clients, self.ping(&control))
+            let opened = tokio::try_join!(bulk, clients, self.ping(&control))?;
+            let give_up = Instant::now() + self.timing.silence;
+            while let Err(error) = self.check_calls_back(hello.id, &opened.2) {
+                if Instant::now() > give_up {
+                    return Err(error);
+                }
+                sleep(self.timing.heartbeat / 25).await;
+            }
+            Ok(opened)
         };
         let ((bulk, _), (clients, _), status) = tokio::select! {
             opened = opening => opened?,
@@ -259,10 +267,28 @@ impl Cluster {
             let sent = Instant::now();
             let status = self.ping(&session.control).await?;
             *session.round_trip.lock() = sent.elapsed();
+            if session.since.elapsed() > self.timing.silence {
+                self.check_calls_back(hello.id, &status)?;
+            }
             self.note_status(hello, status);
             let _ = timeout(2 * self.timing.heartbeat, news.changed()).await;
         }
         Err(stalled())
+    }
+
+    /// A link between members counts only if both can call. Otherwise this node could go on leading,
+    /// though no other can bring it their clients' requests.
+    fn check_calls_back(&self, peer: NodeId, status: &Status) -> io::Result<()> {
+        let patience = self.timing.silence + 2 * self.timing.heartbeat;
+        let has_called = self
+            .pinged_at
+            .lock()
+            .get(&peer)
+            .is_some_and(|time| time.elapsed() < patience);
+        if !has_called && status.members.contains(&self.id) && self.members().contains_key(&peer) {
+            return Err(io::Error::other("it does not reach this node"));
+        }
+        Ok(())
     }
 
     async fn ping(&self, control: &Asker) -> io::Result<Status> {

@@ -8,7 +8,7 @@ use openraft::raft::AppendError;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, mpsc};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
@@ -126,6 +126,7 @@ impl Cluster {
         let conversation = converse(stream, outgoing, |(number, ask): (u64, Ask)| match ask {
             Ask::Ping(status) => {
                 pinged.notify_one();
+                self.pinged_at.lock().insert(from.id, Instant::now());
                 self.note_status(&from, status);
                 let _ = answers.send((number, Told::Pong(self.status())));
             }

@@ -221,9 +221,7 @@ impl Channel {
         };
         let held = self.unacked.held_by_consumers;
         self.unacked.take(tag, multiple, |holder, parcel, taken| {
-            transaction
-                .batch
-                .settle(&holder.queue, holder.consumer, parcel, outcome);
+            holder.settle(parcel, outcome, &mut transaction.batch);
             transaction.taken.push(taken);
             transaction.counts[outcome.count()] += u64::from(parcel.count);
         })?;
@@ -242,8 +240,7 @@ impl Channel {
         let held = self.unacked.held_by_consumers;
         self.unacked.take(tag, multiple, |holder, parcel, _| {
             self.report.settled(outcome.count(), parcel.count.into());
-            link.batch
-                .settle(&holder.queue, holder.consumer, parcel, outcome)
+            holder.settle(parcel, outcome, &mut link.batch)
         })?;
         if self
             .transaction

@@ -225,11 +225,7 @@ impl Channel {
         };
         self.report.consumers.lock().insert(id, Box::new(report));
         let timeout_ms = link.timeout_ms(timeout_ms.or(queue.consumer_timeout_ms()));
-        let holder = Arc::new(Holder {
-            queue,
-            consumer: Some(id),
-            timeout_ms,
-        });
+        let holder = Holder::new(queue, Some(id), timeout_ms);
         self.subscriptions.by_tag.insert(tag.clone(), id);
         self.subscriptions.by_id.insert(
             id,
@@ -422,6 +418,14 @@ impl Channel {
                 }
             }
             EventKind::Loaded => drop(self.wait.take_if(|wait| matches!(wait, Wait::Load))),
+            EventKind::Restarted(id) => {
+                self.subscriptions
+                    .withheld
+                    .retain(|(other, ..)| *other != id);
+                if let Some(subscription) = self.subscriptions.by_id.get_mut(&id) {
+                    subscription.holder = subscription.holder.restart();
+                }
+            }
             EventKind::Alert => {}
         }
     }

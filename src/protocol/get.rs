@@ -112,11 +112,7 @@ impl Channel {
         out.delivered_content(self.number, link.session.frame_max, &message, run);
         if let Some(queue) = queue {
             let timeout_ms = link.timeout_ms(queue.consumer_timeout_ms());
-            let holder = Arc::new(Holder {
-                queue,
-                consumer: None,
-                timeout_ms,
-            });
+            let holder = Holder::new(queue, None, timeout_ms);
             let deadline = holder.deadline(link.now);
             link.note_deadline(deadline);
             self.unacked.push(

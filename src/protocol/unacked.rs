@@ -2,14 +2,15 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use smallvec::SmallVec;
 
-use crate::broker::Queue;
+use crate::broker::{Batch, Queue};
 use crate::clock::Millis;
 use crate::error::AmqpError;
 use crate::queue::bits::mask;
-use crate::queue::{ConsumerId, Parcel};
+use crate::queue::{ConsumerId, Outcome, Parcel};
 
 /// Deliveries within this time may share a deadline.
 const TIMEOUT_STEP_MS: u64 = 250;
@@ -20,9 +21,33 @@ pub struct Holder {
     pub consumer: Option<ConsumerId>,
     /// How long it may hold a delivery.
     pub timeout_ms: u64,
+    /// Its deliveries are from a former leader. Settling them must not hit later ones of the same messages.
+    is_void: AtomicBool,
 }
 
 impl Holder {
+    pub fn new(queue: Arc<Queue>, consumer: Option<ConsumerId>, timeout_ms: u64) -> Arc<Self> {
+        Arc::new(Self {
+            queue,
+            consumer,
+            timeout_ms,
+            is_void: AtomicBool::new(false),
+        })
+    }
+
+    /// Voids its deliveries so far, and gives the holder of the next.
+    pub fn restart(&self) -> Arc<Self> {
+        self.is_void.store(true, Ordering::Relaxed);
+        Self::new(self.queue.clone(), self.consumer, self.timeout_ms)
+    }
+
+    #[inline]
+    pub fn settle(&self, parcel: Parcel, outcome: Outcome, batch: &mut Batch) {
+        if !self.is_void.load(Ordering::Relaxed) {
+            batch.settle(&self.queue, self.consumer, parcel, outcome);
+        }
+    }
+
     /// For a delivery made now.
     pub fn deadline(&self, now: Millis) -> Millis {
         (now + 1)

@@ -33,6 +33,8 @@ pub enum EventKind {
     },
     /// The consumer's queue was deleted.
     Cancelled(ConsumerId),
+    /// Another leader serves the consumer from now on, and has taken back what it held.
+    Restarted(ConsumerId),
     /// A `basic.get` that had to wait for the disk can be tried again.
     Loaded,
     /// Something outside the connection has changed that it must look at.

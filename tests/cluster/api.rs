@@ -248,7 +248,11 @@ async fn a_node_that_is_silent_is_shown_as_down_and_can_be_forgotten() -> Result
     cluster[2].pause()?;
     api.await_value("nodes", "/2/running", json!(false)).await?;
     api.await_value(&replicated, "/messages", json!(3)).await?;
-    assert_eq!(column(&api.get(&replicated).await?["online"], "").len(), 2);
+    // The queue's new leader answers, and may notice the silence a moment after this node.
+    eventually("two replicas to be online", async || {
+        Ok((column(&api.get(&replicated).await?["online"], "").len() == 2).then_some(()))
+    })
+    .await?;
     let shown = api.get(&alone).await?;
     assert_eq!(
         (&shown["state"], &shown["leader"]),

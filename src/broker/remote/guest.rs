@@ -103,7 +103,7 @@ impl Guest {
                             },
                         );
                     }
-                    EventKind::Loaded | EventKind::Alert => {}
+                    EventKind::Restarted(_) | EventKind::Loaded | EventKind::Alert => {}
                 }
             }
         }

@@ -14,7 +14,9 @@ fn tags_allowed(method: &str, path: &str) -> &'static [&'static str] {
         {
             &["administrator"]
         }
-        "nodes" | "node-limits" | "auth" | "federation-links" => &["monitoring", "administrator"],
+        "nodes" | "cluster" | "node-limits" | "auth" | "federation-links" => {
+            &["monitoring", "administrator"]
+        }
         "parameters" | "global-parameters" => &["policymaker", "administrator"],
         "policies" if !reads => &["policymaker", "administrator"],
         _ => &["management", "policymaker", "monitoring", "administrator"],
