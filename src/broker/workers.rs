@@ -11,8 +11,7 @@ use super::Node;
 use crate::store::Result;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
-/// A checkpoint costs a page and two rows for each queue, however little has changed in it.
-const REST_PER_QUEUE: Duration = Duration::from_micros(100);
+
 const UPKEEP_NICENESS: i32 = 5;
 /// Memory can stay tight after a round, as with a page that has yet to be read.
 const SPILL_RETRY: Duration = Duration::from_millis(1);
@@ -52,22 +51,20 @@ impl Workers {
             }
             Ok(())
         })?;
-        let mut rested_at = Instant::now();
-        self.repeat("checkpoint", move |node| {
+
+        self.repeat("checkpoint", |node| {
             let journal = &node.store.journal;
-            let rest = rested_at.checked_duration_since(Instant::now());
-            let is_useful = || journal.needs_checkpoint() || node.store.segments.any_unused();
+
             if node.wants_checkpoint.swap(false, Ordering::Relaxed)
-                || journal.is_long()
-                || (rest.is_none() && is_useful())
+                || journal.needs_checkpoint()
+                || node.store.segments.any_unused()
             {
-                let queues = node.unsaved.members().len() as u32;
                 node.checkpoint(false)?;
-                rested_at = Instant::now() + (REST_PER_QUEUE * queues).min(UPKEEP_INTERVAL);
+
                 node.wake_compaction.raise();
             }
             node.store.prepare_space()?;
-            journal.upkeep.wait(rest.unwrap_or(UPKEEP_INTERVAL));
+            journal.upkeep.wait(UPKEEP_INTERVAL);
             Ok(())
         })?;
         let (mut suspects, mut next_round) = (HashSet::default(), Instant::now());

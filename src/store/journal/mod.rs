@@ -243,11 +243,6 @@ impl Journal {
         self.files.live_count() > 1
     }
 
-    /// Whether publishers would have to wait, were a checkpoint put off any longer.
-    pub fn is_long(&self) -> bool {
-        self.files.live_count() >= CONGESTED_FILES - 1
-    }
-
     pub(super) fn prepare_spare(&self) -> Result<()> {
         self.files.prepare_spare()
     }
